@@ -1,0 +1,20 @@
+dnl What only the tests, examples and benchmarks need.
+AC_DEFUN([UCXZE_CHECK_TEST_TOOLS], [
+    AC_ARG_ENABLE([tests],
+        [AS_HELP_STRING([--disable-tests], [build no tests and no simulated driver])],
+        [], [enable_tests=yes])
+    AS_IF([test "$enable_tests" = yes],
+        [AC_CHECK_HEADER([gtest/gtest.h], [],
+            [AC_MSG_ERROR([GoogleTest was not found; install libgtest-dev or use --disable-tests])])])
+    AM_CONDITIONAL([WITH_TESTS], [test "$enable_tests" = yes])
+
+    AC_ARG_WITH([mpi],
+        [AS_HELP_STRING([--with-mpi=DIR], [an MPI for the MPI example, tests and benchmark])],
+        [], [with_mpi=no])
+    AS_IF([test "$with_mpi" != no], [
+        UCXZE_PREFIX_FLAGS([MPI], [$with_mpi])
+        UCXZE_WITH_FLAGS([MPI],
+            [AC_CHECK_HEADER([mpi.h], [], [AC_MSG_ERROR([mpi.h was not found under $with_mpi])])])
+    ])
+    AM_CONDITIONAL([WITH_MPI], [test "$with_mpi" != no])
+])

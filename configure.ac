@@ -1,0 +1,19 @@
+AC_INIT([ucx-ze], [0.1.0])
+AC_CONFIG_AUX_DIR([config/aux])
+AC_CONFIG_MACRO_DIR([config])
+AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CXX
+AC_LANG([C++])
+AM_PROG_AR
+LT_INIT([disable-static pic-only])
+
+UCXZE_CHECK_COMPILER
+UCXZE_CHECK_UCX
+UCXZE_CHECK_LEVEL_ZERO
+UCXZE_CHECK_NUMA
+UCXZE_CHECK_TEST_TOOLS
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT

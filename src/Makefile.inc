@@ -1,0 +1,2 @@
+moduledir = $(libdir)/ucx
+module_LTLIBRARIES =

@@ -1,0 +1,1 @@
+# Each test folder includes its own Makefile.inc here.
