@@ -7,6 +7,8 @@ AC_DEFUN([UCXZE_CHECK_TEST_TOOLS], [
         [AC_CHECK_HEADER([gtest/gtest.h], [],
             [AC_MSG_ERROR([GoogleTest was not found; install libgtest-dev or use --disable-tests])])])
     AM_CONDITIONAL([WITH_TESTS], [test "$enable_tests" = yes])
+    AC_CHECK_HEADER([libdrm/i915_drm.h])
+    AM_CONDITIONAL([WITH_I915_STUB], [test "$ac_cv_header_libdrm_i915_drm_h" = yes])
 
     AC_ARG_WITH([mpi],
         [AS_HELP_STRING([--with-mpi=DIR], [an MPI for the MPI example, tests and benchmark])],

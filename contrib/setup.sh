@@ -88,7 +88,7 @@ has_intel_gpu() { grep -qsx 0x8086 /sys/class/drm/renderD*/device/vendor; }
 
 # Installs and builds TARGET, then exports what programs need to find UCX, MPI and the plugin.
 set_up() {
-    need_debian g++ make autoconf automake libtool libze-dev libnuma-dev libgtest-dev
+    need_debian g++ make autoconf automake libtool libze-dev libnuma-dev libgtest-dev libdrm-dev
     find_ucx_and_mpi
     build_in "$build" "$1"
     export PATH=$build/src/tools:$build/contrib/examples:$ucx/bin:$PATH
