@@ -1,0 +1,25 @@
+check_LTLIBRARIES += test/support/libsupport.la
+test_support_libsupport_la_SOURCES = \
+    test/support/buffer.cpp test/support/buffer.h \
+    test/support/check.cpp test/support/check.h \
+    test/support/driver.cpp test/support/driver.h \
+    test/support/gpu.cpp test/support/gpu.h \
+    test/support/output.cpp test/support/output.h \
+    test/support/peer.cpp test/support/peer.h \
+    test/support/process.cpp test/support/process.h \
+    test/support/spy.cpp test/support/spy.h \
+    test/support/traffic.cpp test/support/traffic.h \
+    test/support/ucp.cpp test/support/ucp.h \
+    test/support/uct.cpp test/support/uct.h \
+    test/support/support.h
+test_support_libsupport_la_LIBADD = -lucp -luct -lucs -lze_loader -lgtest -ldl
+
+# The plugin must find the spy's definitions of the loader's symbols in the program.
+SUITE_LDFLAGS = $(AM_LDFLAGS) -no-install -export-dynamic
+
+# Tests spend their time in the compiler, except for filling and comparing buffers.
+QUICK_CXXFLAGS = -O0 -g0
+$(test_support_libsupport_la_OBJECTS): CXXFLAGS += $(QUICK_CXXFLAGS)
+test/support/buffer.lo: QUICK_CXXFLAGS = -g0
+
+test_ze_tests_SOURCES += test/support/support_test.cpp

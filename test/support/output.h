@@ -1,0 +1,19 @@
+// What UCX logs and what the plugin prints during a test.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace ucxze::test
+{
+
+void start_capturing_output();
+
+/// Removes and returns the log messages, down to level info, and the lines on stderr that contain
+/// `part`. A warning, an error or a LEAK line that no test takes fails that test.
+std::vector<std::string> take_messages(const std::string& part);
+
+/// Clears everything captured, and returns what should not have been there.
+std::vector<std::string> take_complaints();
+
+} // namespace ucxze::test

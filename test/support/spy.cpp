@@ -1,0 +1,298 @@
+#include "test/support/spy.h"
+
+#include "test/support/gpu.h"
+
+#include <dlfcn.h>
+
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+#include <utility>
+
+#define LOADER(call)                                                                               \
+    ([] {                                                                                          \
+        static const auto next = reinterpret_cast<decltype(&(call))>(dlsym(RTLD_NEXT, #call));     \
+        return next;                                                                               \
+    }())
+
+namespace ucxze::test
+{
+namespace
+{
+
+struct spy_state {
+    std::mutex mutex;
+    std::unordered_map<const void*, engine_id> engines; ///< of the plugin's queues and lists
+    bool recording = false;
+    sightings seen;
+    std::optional<engine_group> refused_queues;
+    bool refused_imports = false;
+    size_t misplaced_lists = 0;
+};
+
+template <class Action>
+auto locked(Action action)
+{
+    static auto* const state = new spy_state;
+    const std::lock_guard lock(state->mutex);
+    return action(*state);
+}
+
+void count(size_t sightings::*counter)
+{
+    locked([counter](spy_state& state) { ++(state.seen.*counter); });
+}
+
+void count(ze_context_handle_t context, size_t sightings::*counter)
+{
+    // Asking for the application's contexts starts them, which only a recording spy has done.
+    if (locked([](spy_state& state) { return state.recording; }) &&
+        !is_application_context(context)) {
+        count(counter);
+    }
+}
+
+/// The driver's word on a queue's or list's group where it has the call, else the descriptor's.
+uint32_t ordinal_of(const char* query_name, void* handle, uint32_t described)
+{
+    const auto query =
+        reinterpret_cast<ze_result_t (*)(void*, uint32_t*)>(dlsym(RTLD_DEFAULT, query_name));
+    uint32_t ordinal = 0;
+    return query != nullptr && query(handle, &ordinal) == ZE_RESULT_SUCCESS ? ordinal : described;
+}
+
+enum class object_kind { queue, immediate_list, list };
+
+template <class Handle, class Create>
+ze_result_t watch_creation(object_kind made, ze_context_handle_t context, ze_device_handle_t device,
+                           uint32_t ordinal, Handle* handle, Create create)
+{
+    if (is_application_context(context)) {
+        return create();
+    }
+    engine_id engine{device_index(device), ordinal};
+    const bool refused = made != object_kind::list && locked([&](spy_state& state) {
+                             return state.refused_queues && state.refused_queues == engine.group();
+                         });
+    if (refused) {
+        count(&sightings::refusals);
+        return ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
+    }
+    const ze_result_t result = create();
+    if (result == ZE_RESULT_SUCCESS) {
+        engine.ordinal = ordinal_of(made == object_kind::queue ? "zeCommandQueueGetOrdinal"
+                                                               : "zeCommandListGetOrdinal",
+                                    *handle, ordinal);
+        locked([&](spy_state& state) {
+            state.engines[*handle] = engine;
+            if (made == object_kind::list) {
+                ++state.seen.lists;
+            } else if (state.recording) {
+                state.seen.queues.push_back(engine);
+            }
+        });
+    }
+    return result;
+}
+
+void forget(const void* handle)
+{
+    locked([handle](spy_state& state) { state.engines.erase(handle); });
+}
+
+bool allow_import(ze_context_handle_t context)
+{
+    if (is_application_context(context)) {
+        return true;
+    }
+    const bool refused = locked([](spy_state& state) { return state.refused_imports; });
+    count(refused ? &sightings::refusals : &sightings::imports);
+    return !refused;
+}
+
+bool asks_for_import(const void* chain)
+{
+    for (const auto* link = static_cast<const ze_base_desc_t*>(chain); link != nullptr;
+         link = static_cast<const ze_base_desc_t*>(link->pNext)) {
+        if (link->stype == ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_IMPORT_FD) {
+            return true;
+        }
+    }
+    return false;
+}
+
+} // namespace
+
+engine_group engine_id::group() const
+{
+    return devices().at(device).is_copy_only(ordinal) ? engine_group::copy_only
+                                                      : engine_group::compute;
+}
+
+loader_spy::loader_spy()
+{
+    devices();
+    locked([](spy_state& state) {
+        state.recording = true;
+        state.seen = {};
+    });
+}
+
+loader_spy::~loader_spy()
+{
+    locked([](spy_state& state) {
+        state.recording = false;
+        state.refused_queues.reset();
+        state.refused_imports = false;
+    });
+}
+
+sightings loader_spy::take()
+{
+    return locked([](spy_state& state) { return std::exchange(state.seen, {}); });
+}
+
+void loader_spy::refuse_queues(engine_group group)
+{
+    locked([group](spy_state& state) { state.refused_queues = group; });
+}
+
+void loader_spy::refuse_imports()
+{
+    locked([](spy_state& state) { state.refused_imports = true; });
+}
+
+size_t take_misplaced_lists()
+{
+    return locked([](spy_state& state) { return std::exchange(state.misplaced_lists, 0); });
+}
+
+} // namespace ucxze::test
+
+using namespace ucxze::test;
+
+ze_result_t zeCommandQueueCreate(ze_context_handle_t context, ze_device_handle_t device,
+                                 const ze_command_queue_desc_t* desc,
+                                 ze_command_queue_handle_t* queue)
+{
+    return watch_creation(object_kind::queue, context, device, desc->ordinal, queue, [&] {
+        return LOADER(zeCommandQueueCreate)(context, device, desc, queue);
+    });
+}
+
+ze_result_t zeCommandListCreateImmediate(ze_context_handle_t context, ze_device_handle_t device,
+                                         const ze_command_queue_desc_t* desc,
+                                         ze_command_list_handle_t* list)
+{
+    return watch_creation(object_kind::immediate_list, context, device, desc->ordinal, list, [&] {
+        return LOADER(zeCommandListCreateImmediate)(context, device, desc, list);
+    });
+}
+
+ze_result_t zeCommandListCreate(ze_context_handle_t context, ze_device_handle_t device,
+                                const ze_command_list_desc_t* desc, ze_command_list_handle_t* list)
+{
+    return watch_creation(object_kind::list, context, device, desc->commandQueueGroupOrdinal, list,
+                          [&] { return LOADER(zeCommandListCreate)(context, device, desc, list); });
+}
+
+ze_result_t zeCommandQueueDestroy(ze_command_queue_handle_t queue)
+{
+    forget(queue);
+    return LOADER(zeCommandQueueDestroy)(queue);
+}
+
+ze_result_t zeCommandListDestroy(ze_command_list_handle_t list)
+{
+    forget(list);
+    return LOADER(zeCommandListDestroy)(list);
+}
+
+ze_result_t zeCommandListAppendMemoryCopy(ze_command_list_handle_t list, void* destination,
+                                          const void* source, size_t size, ze_event_handle_t signal,
+                                          uint32_t wait_count, ze_event_handle_t* waits)
+{
+    locked([&](spy_state& state) {
+        const auto known = state.engines.find(list);
+        if (state.recording && known != state.engines.end()) {
+            state.seen.copies.push_back({known->second, destination, source, size});
+        }
+    });
+    return LOADER(zeCommandListAppendMemoryCopy)(list, destination, source, size, signal,
+                                                 wait_count, waits);
+}
+
+ze_result_t zeCommandQueueExecuteCommandLists(ze_command_queue_handle_t queue, uint32_t list_count,
+                                              ze_command_list_handle_t* lists,
+                                              ze_fence_handle_t fence)
+{
+    locked([&](spy_state& state) {
+        const auto known = state.engines.find(queue);
+        for (uint32_t i = 0; known != state.engines.end() && i < list_count; ++i) {
+            const engine_id list = state.engines.at(lists[i]);
+            if (list.device != known->second.device || list.ordinal != known->second.ordinal) {
+                ++state.misplaced_lists;
+            }
+        }
+    });
+    return LOADER(zeCommandQueueExecuteCommandLists)(queue, list_count, lists, fence);
+}
+
+ze_result_t zeCommandQueueSynchronize(ze_command_queue_handle_t queue, uint64_t timeout)
+{
+    if (timeout > 0 &&
+        locked([queue](spy_state& state) { return state.engines.contains(queue); })) {
+        count(&sightings::blocking_waits);
+    }
+    return LOADER(zeCommandQueueSynchronize)(queue, timeout);
+}
+
+ze_result_t zeEventHostSynchronize(ze_event_handle_t event, uint64_t timeout)
+{
+    if (timeout > 0) {
+        count(&sightings::blocking_waits);
+    }
+    return LOADER(zeEventHostSynchronize)(event, timeout);
+}
+
+ze_result_t zeEventCreate(ze_event_pool_handle_t pool, const ze_event_desc_t* desc,
+                          ze_event_handle_t* event)
+{
+    count(&sightings::events);
+    return LOADER(zeEventCreate)(pool, desc, event);
+}
+
+ze_result_t zeMemGetAllocProperties(ze_context_handle_t context, const void* pointer,
+                                    ze_memory_allocation_properties_t* properties,
+                                    ze_device_handle_t* device)
+{
+    count(context, &sightings::property_queries);
+    return LOADER(zeMemGetAllocProperties)(context, pointer, properties, device);
+}
+
+ze_result_t zeMemGetAddressRange(ze_context_handle_t context, const void* pointer, void** base,
+                                 size_t* size)
+{
+    count(context, &sightings::range_queries);
+    return LOADER(zeMemGetAddressRange)(context, pointer, base, size);
+}
+
+ze_result_t zeMemAllocDevice(ze_context_handle_t context, const ze_device_mem_alloc_desc_t* desc,
+                             size_t size, size_t alignment, ze_device_handle_t device,
+                             void** pointer)
+{
+    if (asks_for_import(desc->pNext) && !allow_import(context)) {
+        return ZE_RESULT_ERROR_INVALID_ARGUMENT;
+    }
+    return LOADER(zeMemAllocDevice)(context, desc, size, alignment, device, pointer);
+}
+
+ze_result_t zeMemOpenIpcHandle(ze_context_handle_t context, ze_device_handle_t device,
+                               ze_ipc_mem_handle_t handle, ze_ipc_memory_flags_t flags,
+                               void** pointer)
+{
+    if (!allow_import(context)) {
+        return ZE_RESULT_ERROR_INVALID_ARGUMENT;
+    }
+    return LOADER(zeMemOpenIpcHandle)(context, device, handle, flags, pointer);
+}
