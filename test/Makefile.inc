@@ -8,3 +8,4 @@ test_ze_tests_LDADD = test/support/libsupport.la
 test_ze_tests_LDFLAGS = $(SUITE_LDFLAGS)
 $(test_ze_tests_OBJECTS): CXXFLAGS += $(QUICK_CXXFLAGS)
 include test/support/Makefile.inc
+include test/sim/Makefile.inc

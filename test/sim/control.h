@@ -42,6 +42,7 @@ struct modes {
     bool fail_pci = false;        ///< zeDevicePciGetPropertiesExt fails
     bool cpu_copies = true;       ///< some small copies finish inside an immediate append
     bool host_scope = true;       ///< seeing a copy end without a HOST-scope signal is a violation
+    bool stale_peers = false;     ///< a free leaves mappings on cards outside the freeing context
     bool log_copies = true;       ///< the log keeps the first 65536 copies after each take
     bool abort_on_violation = false;
     peer_access peer = peer_access::works; ///< between cards

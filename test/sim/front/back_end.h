@@ -1,0 +1,146 @@
+// What the front end, which speaks Level Zero, needs from a back end, which holds and moves bytes.
+// Each library links one: model/ or cuda/.
+#pragma once
+
+#include "devices.h"
+
+#include <memory>
+
+namespace zesim
+{
+
+constexpr size_t kib = 1024;
+constexpr size_t mib = 1024 * kib;
+constexpr size_t host_page = 4 * kib;
+constexpr size_t device_page = 64 * kib;
+
+constexpr size_t round_up(size_t value, size_t step)
+{
+    return (value + step - 1) / step * step;
+}
+
+/// One buffer of device memory. The front end serialises all calls but `data`.
+class storage
+{
+public:
+    virtual ~storage() = default;
+    /// The address that the back end's own copies use.
+    virtual std::byte* data() = 0;
+    /// Opens an fd that shares the buffer; it stays the storage's, until `recall`.
+    virtual int lend() = 0;
+    virtual void recall() = 0;
+
+    size_t size = 0;
+    int card = 0; ///< where the bytes really are
+    int lent_fd = -1;
+    int handles = 0; ///< IPC handles that keep `lent_fd` open
+};
+
+/// A stretch of one operand that lies in a single buffer.
+struct piece {
+    storage* memory;  ///< null for host memory
+    uintptr_t offset; ///< the address, for host memory
+    size_t size;
+    bool compressed;
+    use_count* users; ///< null for pageable memory
+
+    std::byte* data() const
+    {
+        return memory != nullptr ? memory->data() + offset : reinterpret_cast<std::byte*>(offset);
+    }
+};
+
+struct operand {
+    std::vector<piece> pieces;
+    bool cpu_reachable = false; ///< by the driver's own shortcut for small copies
+    bool garbled = false;       ///< behind a peer link that corrupts
+};
+
+/// Calls copy(to, from, size) for each stretch that lies in one piece of both operands.
+template <typename Copy>
+void for_each_stretch(const operand& destination, const operand& source, Copy copy)
+{
+    auto next_source = source.pieces.begin();
+    piece from{};
+    for (piece to : destination.pieces) {
+        while (to.size != 0) {
+            if (from.size == 0) {
+                from = *next_source++;
+            }
+            const size_t size = std::min(to.size, from.size);
+            copy(to, from, size);
+            for (piece* side : {&to, &from}) {
+                side->offset += size;
+                side->size -= size;
+            }
+        }
+    }
+}
+
+/// The state of an event or fence.
+class flag
+{
+public:
+    virtual ~flag() = default;
+    virtual ze_result_t wait(uint64_t timeout_ns) = 0;
+    virtual void set() = 0;
+    virtual void reset() = 0;
+
+    bool host_scope = true;
+    use_count users;   ///< commands
+    use_count waiters; ///< threads
+};
+
+struct command {
+    enum class type { copy, fill, barrier, signal, wait, reset };
+
+    type kind = type::barrier;
+    flag* target = nullptr; ///< signalled at the end, or reset
+    std::vector<flag*> waits{};
+    void* destination = nullptr;
+    const void* source = nullptr;
+    size_t size = 0;
+    std::vector<std::byte> pattern{};
+};
+
+struct engine_address {
+    location device;
+    engine_kind kind;
+    uint32_t group;
+    uint32_t index;
+    bool immediate;
+    bool in_order;
+};
+
+/// A queue or an immediate list. Only `wait` may be called from several threads.
+class stream
+{
+public:
+    virtual ~stream() = default;
+    /// `list`, if not null, counts the command until it has finished.
+    virtual void submit(const command&, const operand& destination, const operand& source,
+                        use_count* list) = 0;
+    virtual ze_result_t wait(uint64_t timeout_ns) = 0;
+
+    use_count users;
+};
+
+namespace back_end
+{
+
+profile open();
+void close();
+
+std::unique_ptr<storage> allocate(location, size_t size);
+/// Leaves `fd` open. `size_hint` is the caller's word, and may be wrong or 0.
+std::unique_ptr<storage> import(int fd, int card, size_t size_hint);
+void pin(void* pages, size_t size);
+void unpin(void* pages);
+/// Refuses a pointer that the driver does not know and an engine could not use.
+void check_pageable(uintptr_t address, bool written);
+
+std::unique_ptr<flag> make_flag();
+std::unique_ptr<stream> make_stream(const engine_address&);
+
+} // namespace back_end
+} // namespace zesim
