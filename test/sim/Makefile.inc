@@ -46,6 +46,19 @@ test_sim_libze_sim_la_SOURCES = \
 	test/sim/model/transfer.cpp \
 	test/sim/model/transfer.h
 
+if WITH_CUDA
+noinst_LTLIBRARIES += test/sim/libze_cuda.la
+test_sim_libze_cuda_la_CPPFLAGS = $(AM_CPPFLAGS) -isystem $(CUDA_HOME)/include
+test_sim_libze_cuda_la_CXXFLAGS = $(sim_cxxflags)
+test_sim_libze_cuda_la_LDFLAGS = $(sim_ldflags) -L$(CUDA_HOME)/lib64/stubs
+test_sim_libze_cuda_la_LIBADD = test/sim/libfront.la -lcuda
+test_sim_libze_cuda_la_SOURCES = \
+	test/sim/cuda/buffers.cpp \
+	test/sim/cuda/gpu.cpp \
+	test/sim/cuda/gpu.h \
+	test/sim/cuda/streams.cpp
+endif
+
 check_PROGRAMS += test/sim/sim_tests
 test_sim_sim_tests_SOURCES = test/sim/fixture.h test/sim/memory_tests.cpp test/sim/command_tests.cpp
 test_sim_sim_tests_LDADD = -lze_loader -lgtest_main -lgtest

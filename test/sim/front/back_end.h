@@ -77,6 +77,20 @@ void for_each_stretch(const operand& destination, const operand& source, Copy co
     }
 }
 
+/// Fills `bytes` with the pattern, from `position` in it; returns the position that follows.
+inline size_t repeat(std::span<const std::byte> pattern, size_t position,
+                     std::span<std::byte> bytes)
+{
+    if (pattern.size() == 1) {
+        std::memset(bytes.data(), static_cast<int>(pattern[0]), bytes.size());
+        return 0;
+    }
+    for (std::byte& each : bytes) {
+        each = pattern[position++ & (pattern.size() - 1)];
+    }
+    return position;
+}
+
 /// The state of an event or fence.
 class flag
 {

@@ -100,9 +100,14 @@ __attribute__((destructor)) void unload()
 
 } // namespace
 
+const char* current_call()
+{
+    return current->name;
+}
+
 void record_violation(const std::string& misuse)
 {
-    const std::string text = std::string(current->name) + ": " + misuse;
+    const std::string text = std::string(current_call()) + ": " + misuse;
     std::fprintf(stderr, "zesim: violation: %s\n", text.c_str());
     if (mode().abort_on_violation) {
         std::abort();

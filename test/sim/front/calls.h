@@ -29,6 +29,8 @@ T& given(T* pointer)
     return *pointer;
 }
 
+/// The name of the driver function that this thread is in.
+const char* current_call();
 void record_violation(const std::string& misuse);
 std::vector<std::string> take_violations();
 

@@ -27,7 +27,8 @@ void import_pointer(ze_driver_handle_t owner, void* pointer, size_t size)
     require(at_start == nullptr, at_end == nullptr ? ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE
                                                    : ZE_RESULT_ERROR_OVERLAPPING_REGIONS);
     require(at_end == nullptr, ZE_RESULT_ERROR_INVALID_SIZE);
-    back_end::pin(reinterpret_cast<void*>(first), length);
+    memory().mutex.admitting_readers(
+        [&] { back_end::pin(reinterpret_cast<void*>(first), length); });
     memory().host_imports[first].size = length;
 }
 
@@ -39,8 +40,8 @@ void release_pointer(ze_driver_handle_t owner, void* pointer)
     require(import != nullptr);
     enforce_unused(import->second.users, "the imported memory is in use by a command");
     const uintptr_t first = import->first;
-    back_end::unpin(reinterpret_cast<void*>(first));
     memory().host_imports.erase(first);
+    memory().mutex.admitting_readers([&] { back_end::unpin(reinterpret_cast<void*>(first)); });
 }
 
 ze_result_t get_base(ze_driver_handle_t owner, void* pointer, void** base)

@@ -94,11 +94,12 @@ uintptr_t memory_table::take_addresses(size_t size, size_t alignment)
 
 std::unique_ptr<storage> memory_table::make_storage(location place, size_t size)
 {
+    auto allocate = [&] { return back_end::allocate(place, size); };
     try {
-        return back_end::allocate(place, size);
+        return mutex.admitting_readers(allocate);
     } catch (const refusal&) {
         trim();
-        return back_end::allocate(place, size);
+        return mutex.admitting_readers(allocate);
     }
 }
 
@@ -119,8 +120,9 @@ block& memory_table::add_device_block(const context& owner, device& home,
 void* memory_table::allocate_device(const context& owner, device& home,
                                     const device_request& request)
 {
-    if (mode().pools && request.poolable && request.size <= mib &&
-        request.alignment <= device_page && !splits(home)) {
+    // A legacy handle has no room for an offset into a pool.
+    if (mode().pools && mode().handles != handle_form::legacy && request.poolable &&
+        request.size <= mib && request.alignment <= device_page && !splits(home)) {
         return allocate_pooled(owner, home, request);
     }
     const block* whole = unpark(owner, home, request);
@@ -200,7 +202,7 @@ void* memory_table::allocate_host(const context& owner, device* home, ze_memory_
         madvise(pages, length, MADV_HUGEPAGE);
     }
     try {
-        back_end::pin(pages, length);
+        mutex.admitting_readers([&] { back_end::pin(pages, length); });
     } catch (const refusal&) {
         munmap(pages, length);
         throw;
@@ -258,11 +260,7 @@ void memory_table::free(const context& owner, const void* pointer)
 
 void memory_table::remove(block& doomed)
 {
-    if (!doomed.memory) {
-        void* pages = reinterpret_cast<void*>(doomed.base);
-        back_end::unpin(pages);
-        munmap(pages, round_up(doomed.size, host_page));
-    } else {
+    if (doomed.memory) {
         close_export(*doomed.memory);
         std::erase_if(dropped_handles_,
                       [&](const auto& each) { return each.first.second == doomed.memory.get(); });
@@ -277,7 +275,15 @@ void memory_table::remove(block& doomed)
         }
     }
     std::erase(idle_, &doomed);
-    blocks_.erase(uintptr_t{doomed.base});
+    auto node = blocks_.extract(doomed.base);
+    mutex.admitting_readers([&] {
+        if (!doomed.memory) {
+            void* pages = reinterpret_cast<void*>(doomed.base);
+            back_end::unpin(pages);
+            munmap(pages, round_up(doomed.size, host_page));
+        }
+        node = {};
+    });
 }
 
 void memory_table::trim()
@@ -293,7 +299,7 @@ int memory_table::export_fd(block& exported)
     require(exported.exportable, ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
     storage& buffer = *exported.memory;
     if (buffer.lent_fd < 0) {
-        buffer.lent_fd = buffer.lend();
+        buffer.lent_fd = mutex.admitting_readers([&] { return buffer.lend(); });
         exports_[buffer.lent_fd] = &buffer;
     }
     return buffer.lent_fd;

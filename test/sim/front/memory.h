@@ -48,6 +48,38 @@ struct device_request {
     bool compressed;
 };
 
+/// A readers' and writers' lock whose writer lets the readers, and so copies, go on while it is in
+/// the back end.
+class table_lock
+{
+public:
+    void lock_shared() { table_.lock_shared(); }
+    void unlock_shared() { table_.unlock_shared(); }
+    void lock()
+    {
+        writer_.lock();
+        table_.lock();
+    }
+    void unlock()
+    {
+        table_.unlock();
+        writer_.unlock();
+    }
+
+    template <typename Slow>
+    auto admitting_readers(Slow slow)
+    {
+        table_.unlock();
+        const std::unique_ptr<std::shared_mutex, void (*)(std::shared_mutex*)> relock(
+            &table_, [](std::shared_mutex* table) { table->lock(); });
+        return slow();
+    }
+
+private:
+    std::mutex writer_;
+    std::shared_mutex table_;
+};
+
 /// Callers hold `mutex`: shared for `find`, otherwise exclusive.
 class memory_table
 {
@@ -77,7 +109,7 @@ public:
 
     void count(census&) const;
 
-    std::shared_mutex mutex;
+    table_lock mutex;
     std::map<uintptr_t, chunk> host_imports;
     std::set<std::pair<uintptr_t, int>> stale_mappings; ///< address and card
 

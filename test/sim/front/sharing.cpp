@@ -36,7 +36,8 @@ handle_bytes read_handle(const ze_ipc_mem_handle_t& handle)
 block& import_buffer(const context& owner, device& home, int fd, size_t size_hint)
 {
     const int card = home.place.card;
-    auto buffer = back_end::import(fd, card, size_hint);
+    auto buffer =
+        memory().mutex.admitting_readers([&] { return back_end::import(fd, card, size_hint); });
     require(!(mode().refuse_import && faulty_pair(card, buffer->card)) &&
             access_between(card, buffer->card) != peer_access::refused);
     return memory().add_import(owner, home, std::move(buffer));
@@ -59,7 +60,7 @@ void get_handle(ze_context_handle_t owner, const void* pointer, ze_ipc_mem_handl
         bytes.kind = 1;
         bytes.compressed = whole.compressed;
         bytes.seal = opaque_seal;
-    } else if (mode().handles == handle_form::legacy && whole.kind != block::origin::pool) {
+    } else if (mode().handles == handle_form::legacy) {
         length = offsetof(handle_bytes, offset);
     } else {
         length = offsetof(handle_bytes, pid) + 1;
@@ -123,7 +124,7 @@ void open_handle(ze_context_handle_t owner_handle, ze_device_handle_t where,
         opaque ? open_opaque(owner, home, bytes) : import_buffer(owner, home, bytes.fd, 0);
     opened.compressed = opaque && bytes.compressed != 0;
     uintptr_t address = opened.base;
-    if (mode().handles == handle_form::legacy && !mode().pools) {
+    if (mode().handles == handle_form::legacy) {
         opened.id = UINT32_MAX;
     } else {
         address += bytes.offset;

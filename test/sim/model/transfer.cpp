@@ -18,13 +18,7 @@ void fill(const operand& destination, std::span<const std::byte> pattern)
     size_t position = 0;
     for (const piece& to : destination.pieces) {
         std::byte* bytes = to.data();
-        if (pattern.size() == 1) {
-            std::memset(bytes, static_cast<int>(pattern[0]), to.size);
-        } else {
-            for (size_t i = 0; i < to.size; ++i) {
-                bytes[i] = pattern[position++ & (pattern.size() - 1)];
-            }
-        }
+        position = repeat(pattern, position, {bytes, to.size});
         if (to.compressed) {
             scramble(bytes, to.size);
         }
