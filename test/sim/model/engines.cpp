@@ -233,8 +233,10 @@ ze_result_t scheduler::wait(uint64_t timeout_ns, const int& card, Done done)
         } else if (now >= deadline) {
             return ZE_RESULT_NOT_READY;
         } else {
-            progress.wait_until(lock, running.empty() ? deadline
-                                                      : std::min(deadline, running.begin()->first));
+            // A copy, since the task may be gone by the time we wake.
+            const auto wake =
+                running.empty() ? deadline : std::min(deadline, running.begin()->first);
+            progress.wait_until(lock, wake);
         }
     }
     return ZE_RESULT_SUCCESS;
