@@ -1,2 +1,3 @@
 moduledir = $(libdir)/ucx
 module_LTLIBRARIES =
+include src/tools/Makefile.inc
