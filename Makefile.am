@@ -15,6 +15,7 @@ CLEANFILES = $(EXTRA_PROGRAMS)
 EXTRA_DIST = LICENSE README.md
 
 include src/Makefile.inc
+include contrib/benchmark/Makefile.inc
 if WITH_TESTS
 include test/Makefile.inc
 endif
