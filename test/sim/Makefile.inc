@@ -60,5 +60,10 @@ test_sim_libze_cuda_la_SOURCES = \
 endif
 
 check_PROGRAMS += test/sim/sim_tests
-test_sim_sim_tests_SOURCES = test/sim/fixture.h test/sim/memory_tests.cpp test/sim/command_tests.cpp
+test_sim_sim_tests_SOURCES = \
+	test/sim/command_tests.cpp \
+	test/sim/fixture.h \
+	test/sim/machine_tests.cpp \
+	test/sim/memory_tests.cpp
 test_sim_sim_tests_LDADD = -lze_loader -lgtest_main -lgtest
+$(test_sim_sim_tests_OBJECTS): CXXFLAGS += $(QUICK_CXXFLAGS)

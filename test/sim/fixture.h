@@ -24,6 +24,22 @@ inline bytes pattern(size_t size, unsigned seed)
     return result;
 }
 
+using variables = std::initializer_list<std::pair<const char*, const char*>>;
+
+/// Starts the current test again, with these variables, and runs `checks` there.
+inline void in_new_process(variables values, const std::function<void()>& checks)
+{
+    GTEST_FLAG_SET(death_test_style, "threadsafe");
+    for (const auto& [name, value] : values) {
+        setenv(name, value, 1);
+    }
+    EXPECT_EXIT((checks(), std::_Exit(testing::Test::HasFailure() ? 1 : 0)),
+                testing::ExitedWithCode(0), "");
+    for (const auto& [name, value] : values) {
+        unsetenv(name);
+    }
+}
+
 /// What holds for both back ends.
 class Driver : public testing::Test
 {

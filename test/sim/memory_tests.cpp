@@ -6,6 +6,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <cstring>
+
 namespace zesim
 {
 namespace
@@ -235,6 +237,35 @@ TEST_F(SimulatorMemory, AMappingShowsPlainBytesOnlyAndIsNoOperand)
         }
         munmap(alias, large);
     }
+}
+
+TEST_F(SimulatorMemory, TheImportCacheOpensAnOldBufferAtARecycledFd)
+{
+    // In a process of its own, since the cache never lets go.
+    in_new_process({{"ZESIM_IMPORT_CACHE", "y"}}, [&] {
+        uint8_t* device = allocate(large);
+        const bytes old = write(device, 8, 1);
+        open_handle(handle_of(device));
+        const int fd = export_fd(device);
+        EXPECT_OK(zeMemFree(context_, device));
+        sim_->live();
+        device = allocate(large);
+        write(device, 8, 2);
+        ze_ipc_mem_handle_t handle = handle_of(device);
+        std::memcpy(handle.data, &fd, sizeof fd);
+        EXPECT_EQ(read(open_handle(handle), 8), old);
+    });
+}
+
+TEST_F(SimulatorMemory, ATwoTileAllocationExportsItsFirstHalf)
+{
+    in_new_process({{"ZESIM_PROFILE", "pvc"}, {"ZE_FLAT_DEVICE_HIERARCHY", "COMPOSITE"}}, [&] {
+        set(&modes::split_tiles, true);
+        uint8_t* device = allocate(large);
+        const bytes data = write(device + large / 2 - 4, 8);
+        EXPECT_EQ(read(device + large / 2, 4), bytes(data.begin() + 4, data.end()));
+        EXPECT_EQ(lseek(export_fd(device), 0, SEEK_END), off_t{large / 2});
+    });
 }
 
 TEST_F(SimulatorMemory, ManyAllocationsNeedFewFds)

@@ -118,16 +118,16 @@ std::unique_ptr<storage> back_end::import(int fd, int card, size_t size_hint)
     return buffer;
 }
 
-void back_end::pin(void* pages, size_t size)
+void back_end::pin(void* start, size_t size)
 {
     bind_context();
-    require(cuMemHostRegister(pages, size, 0) == CUDA_SUCCESS, ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
+    require(cuMemHostRegister(start, size, 0) == CUDA_SUCCESS, ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
 }
 
-void back_end::unpin(void* pages)
+void back_end::unpin(void* start)
 {
     bind_context();
-    cuMemHostUnregister(pages);
+    cuMemHostUnregister(start);
 }
 
 void back_end::check_pageable(uintptr_t /*address*/, bool /*written*/) {}

@@ -43,6 +43,10 @@ void allocate_device(ze_context_handle_t handle, const ze_device_mem_alloc_desc_
         return;
     }
     check_request(size, alignment, pointer);
+    require(size <= mode().capacity ||
+                find_extension<void>(chain, ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC) !=
+                    nullptr,
+            ZE_RESULT_ERROR_UNSUPPORTED_SIZE);
     const auto* hint = find_extension<ze_memory_compression_hints_ext_desc_t>(
         chain, ZE_STRUCTURE_TYPE_MEMORY_COMPRESSION_HINTS_EXT_DESC);
     const bool for_export =

@@ -148,8 +148,8 @@ void close();
 std::unique_ptr<storage> allocate(location, size_t size);
 /// Leaves `fd` open. `size_hint` is the caller's word, and may be wrong or 0.
 std::unique_ptr<storage> import(int fd, int card, size_t size_hint);
-void pin(void* pages, size_t size);
-void unpin(void* pages);
+void pin(void* start, size_t size);
+void unpin(void* start);
 /// Refuses a pointer that the driver does not know and an engine could not use.
 void check_pageable(uintptr_t address, bool written);
 

@@ -54,7 +54,7 @@ inline bool can_copy(int card, int other)
 
 inline size_t max_pattern_size(engine_kind kind)
 {
-    return kind == engine_kind::compute ? 128 : 1;
+    return kind == engine_kind::compute ? SIZE_MAX : kind == engine_kind::copy ? 16 : 1;
 }
 
 void find_devices();

@@ -16,20 +16,18 @@ void import_pointer(ze_driver_handle_t owner, void* pointer, size_t size)
 {
     driver::of(owner);
     require(pointer != nullptr && size != 0);
-    const uintptr_t first = reinterpret_cast<uintptr_t>(pointer) / host_page * host_page;
-    const size_t length = reinterpret_cast<uintptr_t>(pointer) + size - first;
+    const auto first = reinterpret_cast<uintptr_t>(pointer);
     const std::lock_guard lock(memory().mutex);
     const auto* at_start = find_range(memory().host_imports, first);
-    const auto* at_end = find_range(memory().host_imports, first + length - 1);
+    const auto* at_end = find_range(memory().host_imports, first + size - 1);
     if (at_start != nullptr && at_start == at_end) {
         return;
     }
     require(at_start == nullptr, at_end == nullptr ? ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE
                                                    : ZE_RESULT_ERROR_OVERLAPPING_REGIONS);
     require(at_end == nullptr, ZE_RESULT_ERROR_INVALID_SIZE);
-    memory().mutex.admitting_readers(
-        [&] { back_end::pin(reinterpret_cast<void*>(first), length); });
-    memory().host_imports[first].size = length;
+    memory().mutex.admitting_readers([&] { back_end::pin(pointer, size); });
+    memory().host_imports[first].size = size;
 }
 
 void release_pointer(ze_driver_handle_t owner, void* pointer)

@@ -40,7 +40,11 @@ block& import_buffer(const context& owner, device& home, int fd, size_t size_hin
         memory().mutex.admitting_readers([&] { return back_end::import(fd, card, size_hint); });
     require(!(mode().refuse_import && faulty_pair(card, buffer->card)) &&
             access_between(card, buffer->card) != peer_access::refused);
-    return memory().add_import(owner, home, std::move(buffer));
+    block& imported = memory().add_import(owner, home, std::move(buffer));
+    if (mode().handles == handle_form::legacy) {
+        imported.id = UINT32_MAX;
+    }
+    return imported;
 }
 
 void get_handle(ze_context_handle_t owner, const void* pointer, ze_ipc_mem_handle_t* handle)
@@ -123,13 +127,8 @@ void open_handle(ze_context_handle_t owner_handle, ze_device_handle_t where,
     block& opened =
         opaque ? open_opaque(owner, home, bytes) : import_buffer(owner, home, bytes.fd, 0);
     opened.compressed = opaque && bytes.compressed != 0;
-    uintptr_t address = opened.base;
-    if (mode().handles == handle_form::legacy) {
-        opened.id = UINT32_MAX;
-    } else {
-        address += bytes.offset;
-    }
-    *pointer = reinterpret_cast<void*>(address);
+    const uint64_t offset = mode().handles == handle_form::legacy ? 0 : bytes.offset;
+    *pointer = reinterpret_cast<void*>(opened.base + offset);
 }
 
 void close_handle(ze_context_handle_t handle, const void* pointer)

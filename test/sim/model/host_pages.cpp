@@ -61,14 +61,14 @@ void back_end::check_pageable(uintptr_t address, bool written)
             "the pointer is a CPU mapping of device memory", ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY);
 }
 
-void back_end::pin(void* pages, size_t size)
+void back_end::pin(void* start, size_t size)
 {
-    const auto first = reinterpret_cast<uintptr_t>(pages);
+    const auto first = reinterpret_cast<uintptr_t>(start);
     mapping_query query{};
     require(allows(first, readable, query) && allows(first + size - 1, readable, query),
             ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
 }
 
-void back_end::unpin(void* /*pages*/) {}
+void back_end::unpin(void* /*start*/) {}
 
 } // namespace zesim
