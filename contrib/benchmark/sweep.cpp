@@ -76,10 +76,10 @@ private:
         return std::stod(processes_.broadcast(0, as_nanoseconds(end - start), meanwhile_)) / 1e9;
     }
 
-    /// Doubles the rounds in a sample until one is long enough, then samples until time is up.
+    /// Samples until time is up; a sample that is too short doubles the rounds instead.
     std::string take_samples()
     {
-        constexpr double sample_share = 1.0 / 16;
+        constexpr double sample_share = 1.0 / 32;
         constexpr size_t least_samples = 3;
         std::string figures;
         size_t count = 1;
@@ -90,7 +90,7 @@ private:
             double seconds = time_rounds(count);
             spent += seconds;
             rounds_done += count;
-            if (samples == 0 && seconds < point_.seconds * sample_share) {
+            if (seconds < point_.seconds * sample_share) {
                 count *= 2;
             } else {
                 figures += as_nanoseconds(seconds / double(count * rounds_[0].size()));
