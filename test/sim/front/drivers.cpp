@@ -110,7 +110,8 @@ void get_properties(ze_driver_handle_t handle, ze_driver_properties_t* propertie
     const auto found = std::find(drivers().begin(), drivers().end(), &driver::of(handle));
     given(properties).uuid = {{'z', 'e', 's', 'i', 'm'}};
     properties->uuid.id[ZE_MAX_DRIVER_UUID_SIZE - 1] = found - drivers().begin();
-    properties->driverVersion = 0x01030000;
+    // 1.3.24595 is release 22.43; 1.13.35563 is a current one.
+    properties->driverVersion = mode().handles == handle_form::legacy ? 0x01036013 : 0x010d8aeb;
 }
 
 void get_ipc_properties(ze_driver_handle_t, ze_driver_ipc_properties_t* properties)
