@@ -16,6 +16,7 @@ EXTRA_DIST = LICENSE README.md
 
 include src/Makefile.inc
 include contrib/benchmark/Makefile.inc
+include contrib/examples/Makefile.inc
 if WITH_TESTS
 include test/Makefile.inc
 endif

@@ -5,6 +5,7 @@ test_support_libsupport_la_SOURCES = \
     test/support/driver.cpp test/support/driver.h \
     test/support/gpu.cpp test/support/gpu.h \
     test/support/output.cpp test/support/output.h \
+    test/support/owner.cpp test/support/owner.h \
     test/support/peer.cpp test/support/peer.h \
     test/support/process.cpp test/support/process.h \
     test/support/spy.cpp test/support/spy.h \
@@ -15,11 +16,11 @@ test_support_libsupport_la_SOURCES = \
 test_support_libsupport_la_LIBADD = -lucp -luct -lucs -lze_loader -lgtest -ldl
 
 # The plugin must find the spy's definitions of the loader's symbols in the program.
-SUITE_LDFLAGS = $(AM_LDFLAGS) -no-install -export-dynamic
+suite_ldflags = $(AM_LDFLAGS) -no-install -export-dynamic
 
 # Tests spend their time in the compiler, except for filling and comparing buffers.
-QUICK_CXXFLAGS = -O0 -g0
-$(test_support_libsupport_la_OBJECTS): CXXFLAGS += $(QUICK_CXXFLAGS)
-test/support/buffer.lo: QUICK_CXXFLAGS = -g0
+quick_cxxflags = -O0 -g0
+$(test_support_libsupport_la_OBJECTS): CXXFLAGS += $(quick_cxxflags)
+test/support/buffer.lo: quick_cxxflags = -g0
 
 test_ze_tests_SOURCES += test/support/support_test.cpp

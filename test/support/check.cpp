@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
+#include <future>
 #include <stdexcept>
 
 namespace ucxze::test
@@ -49,6 +50,17 @@ void wait_until(const char* what, const std::function<bool()>& done,
         } else {
             sched_yield();
         }
+    }
+}
+
+void in_threads(int count, const std::function<void(int)>& body)
+{
+    std::vector<std::future<void>> threads(count);
+    for (int index = 0; index < count; ++index) {
+        threads[index] = std::async(std::launch::async, body, index);
+    }
+    for (auto& thread : threads) {
+        thread.get();
     }
 }
 

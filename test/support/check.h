@@ -32,4 +32,7 @@ void check(bool succeeded, const char* call); ///< for calls that set errno
 void wait_until(const char* what, const std::function<bool()>& done,
                 std::chrono::milliseconds limit = patience);
 
+/// Runs `body(index)` in `count` threads at once, and rethrows an exception from any of them.
+void in_threads(int count, const std::function<void(int)>& body);
+
 } // namespace ucxze::test

@@ -1,5 +1,7 @@
 #include "test/support/output.h"
 
+#include "test/support/process.h"
+
 #include <ucs/debug/log_def.h>
 #include <unistd.h>
 
@@ -96,6 +98,17 @@ std::vector<std::string> take_complaints()
     }
     capture().messages.clear();
     return complaints;
+}
+
+std::string complaints_in(const std::string& output)
+{
+    std::string found;
+    for (const char* mark : {" WARN ", " ERROR ", "LEAK"}) {
+        for (const std::string& line : lines_with(output, mark)) {
+            found += line + "\n";
+        }
+    }
+    return found;
 }
 
 } // namespace ucxze::test

@@ -16,4 +16,7 @@ std::vector<std::string> take_messages(const std::string& part);
 /// Clears everything captured, and returns what should not have been there.
 std::vector<std::string> take_complaints();
 
+/// The lines of another program's output that would fail a test.
+std::string complaints_in(const std::string& output);
+
 } // namespace ucxze::test

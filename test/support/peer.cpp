@@ -142,6 +142,9 @@ void set_test_variables()
 {
     setenv("UCX_ZE_LEAKS_DEBUG", "y", 0);
     setenv("UCX_NET_DEVICES", "lo", 0);
+    // Only children see this, as UCX is loaded here. Its default hooks spin for 0.4 s at each
+    // start.
+    setenv("UCX_MEM_MMAP_HOOK_MODE", "reloc", 0);
 }
 
 int run_tests(int argc, char** argv)

@@ -123,6 +123,12 @@ void peer_channel::hang_up()
     shutdown(fd_, SHUT_WR);
 }
 
+bool peer_channel::has_ended() const
+{
+    char first = 0;
+    return !readable(3 * patience) || recv(fd_, &first, 1, MSG_PEEK) <= 0;
+}
+
 void peer_channel::barrier()
 {
     send_bytes({});

@@ -44,6 +44,8 @@ public:
     byte_vector receive_bytes();
     bool readable(std::chrono::milliseconds limit = {}) const;
     void hang_up();
+    /// Waits until the other end has either sent something or hung up.
+    bool has_ended() const;
 
     template <class T>
     void send(const T& value)
@@ -59,6 +61,14 @@ public:
         T value;
         std::memcpy(&value, receive_exactly(sizeof value).data(), sizeof value);
         return value;
+    }
+
+    /// Gives this end's value and returns the other's.
+    template <class T>
+    T exchange(const T& value)
+    {
+        send(value);
+        return receive<T>();
     }
 
     /// Returns once the other end has called it too.

@@ -6,6 +6,7 @@
 
 #include <mutex>
 #include <optional>
+#include <thread>
 #include <unordered_map>
 #include <utility>
 
@@ -24,6 +25,7 @@ struct spy_state {
     std::mutex mutex;
     std::unordered_map<const void*, engine_id> engines; ///< of the plugin's queues and lists
     bool recording = false;
+    std::thread::id watched_thread;
     sightings seen;
     std::optional<engine_group> refused_queues;
     bool refused_imports = false;
@@ -43,12 +45,25 @@ void count(size_t sightings::*counter)
     locked([counter](spy_state& state) { ++(state.seen.*counter); });
 }
 
-void count(ze_context_handle_t context, size_t sightings::*counter)
+/// The plugin's background work makes queries and waits too, which cost the caller nothing.
+bool on_watched_thread()
 {
-    // Asking for the application's contexts starts them, which only a recording spy has done.
-    if (locked([](spy_state& state) { return state.recording; }) &&
-        !is_application_context(context)) {
+    return locked([](spy_state& state) {
+        return state.recording && state.watched_thread == std::this_thread::get_id();
+    });
+}
+
+void count_query(ze_context_handle_t context, size_t sightings::*counter)
+{
+    if (on_watched_thread() && !is_application_context(context)) {
         count(counter);
+    }
+}
+
+void count_wait(uint64_t timeout)
+{
+    if (timeout > 0 && on_watched_thread()) {
+        count(&sightings::blocking_waits);
     }
 }
 
@@ -134,6 +149,7 @@ loader_spy::loader_spy()
     devices();
     locked([](spy_state& state) {
         state.recording = true;
+        state.watched_thread = std::this_thread::get_id();
         state.seen = {};
     });
 }
@@ -240,18 +256,15 @@ ze_result_t zeCommandQueueExecuteCommandLists(ze_command_queue_handle_t queue, u
 
 ze_result_t zeCommandQueueSynchronize(ze_command_queue_handle_t queue, uint64_t timeout)
 {
-    if (timeout > 0 &&
-        locked([queue](spy_state& state) { return state.engines.contains(queue); })) {
-        count(&sightings::blocking_waits);
+    if (locked([queue](spy_state& state) { return state.engines.contains(queue); })) {
+        count_wait(timeout);
     }
     return LOADER(zeCommandQueueSynchronize)(queue, timeout);
 }
 
 ze_result_t zeEventHostSynchronize(ze_event_handle_t event, uint64_t timeout)
 {
-    if (timeout > 0) {
-        count(&sightings::blocking_waits);
-    }
+    count_wait(timeout);
     return LOADER(zeEventHostSynchronize)(event, timeout);
 }
 
@@ -266,14 +279,14 @@ ze_result_t zeMemGetAllocProperties(ze_context_handle_t context, const void* poi
                                     ze_memory_allocation_properties_t* properties,
                                     ze_device_handle_t* device)
 {
-    count(context, &sightings::property_queries);
+    count_query(context, &sightings::property_queries);
     return LOADER(zeMemGetAllocProperties)(context, pointer, properties, device);
 }
 
 ze_result_t zeMemGetAddressRange(ze_context_handle_t context, const void* pointer, void** base,
                                  size_t* size)
 {
-    count(context, &sightings::range_queries);
+    count_query(context, &sightings::range_queries);
     return LOADER(zeMemGetAddressRange)(context, pointer, base, size);
 }
 

@@ -28,11 +28,12 @@ struct sightings {
     std::vector<engine_id> queues; ///< queues and immediate lists that were created
     size_t lists = 0;
     size_t events = 0;
+    size_t imports = 0;
+    size_t refusals = 0;
+    // These count only the thread that made the spy.
     size_t property_queries = 0;
     size_t range_queries = 0;
     size_t blocking_waits = 0;
-    size_t imports = 0;
-    size_t refusals = 0;
 };
 
 /// Records from its construction on. One exists at a time.

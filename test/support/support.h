@@ -3,6 +3,7 @@
 
 #include "test/support/driver.h"
 #include "test/support/output.h"
+#include "test/support/owner.h"
 #include "test/support/peer.h"
 #include "test/support/traffic.h"
 #include "test/support/ucp.h"
@@ -18,6 +19,10 @@ constexpr memory_kind ze_device = memory_kind::ze_device;
 constexpr memory_kind ze_managed = memory_kind::ze_managed;
 
 inline constexpr std::array both_directions{rma_op::put, rma_op::get};
+
+/// Either side of every likely switch between routes and protocols.
+inline constexpr std::array<size_t, 9> usual_sizes{0,    1,        8,      127,        257,
+                                                   4099, 64 * kib, 300001, 2 * mib + 5};
 
 inline int device_count()
 {

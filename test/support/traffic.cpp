@@ -41,11 +41,38 @@ bool is_allowed(route_id route, memory_place destination, memory_place source, s
         return size <= largest_cpu_copy && either_is(memory_kind::ze_device) &&
                variable("UCX_ZE_CPU_MAP") != "n";
     case route_id::staged:
-        return either_is(memory_kind::pageable) || !can_reach(source.device, destination.device);
+        if (!destination.on_gpu() || !source.on_gpu()) {
+            return either_is(memory_kind::pageable);
+        }
+        return !can_reach(source.device, destination.device) ||
+               (either_is(memory_kind::ze_managed) && source.device != destination.device);
     case route_id::host:
         break;
     }
     return false;
+}
+
+/// A staged operation is two copies, each between one buffer and the host.
+std::string misplaced_copies(const std::vector<seen_copy>& copies, copy_side destination,
+                             copy_side source, bool staged)
+{
+    const memory_place to = destination.place;
+    const memory_place from = source.place;
+    for (const seen_copy& copy : copies) {
+        const bool reads = source.contains(copy.source);
+        if (!reads && !destination.contains(copy.destination)) {
+            continue;
+        }
+        const memory_place host(memory_kind::ze_host);
+        const placement expected(staged && reads ? host : to, staged && !reads ? host : from);
+        if (copy.engine.device != expected.device || copy.engine.group() != expected.group) {
+            return "a copy ran on group " + std::to_string(copy.engine.ordinal) + " of device " +
+                   std::to_string(copy.engine.device) + ", not on a " +
+                   (expected.group == engine_group::compute ? "compute" : "copy-only") +
+                   " group of device " + std::to_string(expected.device);
+        }
+    }
+    return {};
 }
 
 } // namespace
@@ -128,27 +155,24 @@ placement::placement(memory_place destination, memory_place source)
     }
 }
 
-std::string misplaced_copies(const std::vector<seen_copy>& copies, const app_buffer& destination,
-                             const app_buffer& source)
+std::string watched_copy::fault(copy_side destination, copy_side source, size_t size)
 {
-    const memory_place to = destination.place();
-    const memory_place from = source.place();
-    const bool staged = to.on_gpu() && from.on_gpu() && !can_reach(from.device, to.device);
-    for (const seen_copy& copy : copies) {
-        const bool reads = source.contains(copy.source);
-        if (!reads && !destination.contains(copy.destination)) {
-            continue;
-        }
-        const memory_place host(memory_kind::ze_host);
-        const placement expected(staged && reads ? host : to, staged && !reads ? host : from);
-        if (copy.engine.device != expected.device || copy.engine.group() != expected.group) {
-            return "a copy ran on group " + std::to_string(copy.engine.ordinal) + " of device " +
-                   std::to_string(copy.engine.device) + ", not on a " +
-                   (expected.group == engine_group::compute ? "compute" : "copy-only") +
-                   " group of device " + std::to_string(expected.device);
-        }
+    if (counted_.bytes() != size || (size > 0 && counted_.ops() != 1)) {
+        return "counted " + std::to_string(counted_.bytes()) + " bytes in " +
+               std::to_string(counted_.ops()) + " operations";
     }
-    return {};
+    if (size == 0) {
+        return {};
+    }
+    const std::string routes = counted_.unexpected_routes(destination.place, source.place, size);
+    if (!routes.empty()) {
+        return "took the route " + routes;
+    }
+    const std::vector<seen_copy> copies = spy_.take().copies;
+    if (counted_.ops(route_id::mapped) + counted_.ops(route_id::host) == 0 && copies.empty()) {
+        return "no copy reached the driver";
+    }
+    return misplaced_copies(copies, destination, source, counted_.ops(route_id::staged) > 0);
 }
 
 } // namespace ucxze::test

@@ -44,8 +44,32 @@ struct placement {
     engine_group group;
 };
 
-/// Empty if each of these copies that touches a buffer ran where it belongs.
-std::string misplaced_copies(const std::vector<seen_copy>& copies, const app_buffer& destination,
-                             const app_buffer& source);
+/// A buffer of this process, or just the place of a peer's.
+struct copy_side {
+    copy_side(const app_buffer& local) : place(local.place()), buffer(&local) {}
+    copy_side(memory_place remote) : place(remote) {}
+
+    bool contains(const void* pointer) const
+    {
+        return buffer != nullptr && buffer->contains(pointer);
+    }
+
+    memory_place place;
+    const app_buffer* buffer = nullptr;
+};
+
+/// Checks one operation: counted once, on a route that the rules allow, and on the right engine.
+class watched_copy
+{
+public:
+    explicit watched_copy(transport_id transport) : counted_(transport) {}
+
+    /// Empty if all is well.
+    std::string fault(copy_side destination, copy_side source, size_t size);
+
+private:
+    loader_spy spy_;
+    traffic counted_;
+};
 
 } // namespace ucxze::test

@@ -219,6 +219,31 @@ owned<ucp_rkey_h> ucp_stack::unpack(const byte_vector& packed) const
     return {key, ucp_rkey_destroy};
 }
 
+ucp_window::ucp_window(const ucp_stack& ucp, peer_channel& channel, int rank,
+                       const app_buffer& buffer)
+    : ucp_(ucp), channel_(channel)
+{
+    if (rank == 0) {
+        address_ = channel.receive<uint64_t>();
+        key_ = ucp.unpack(channel.receive_bytes());
+    } else {
+        memh_ = ucp.map(buffer);
+        channel.send(buffer.address());
+        channel.send_bytes(ucp.pack(memh_.get()));
+    }
+}
+
+ucs_status_t ucp_window::transfer(rma_op direction, local_span local) const
+{
+    ucs_status_t status = UCS_OK;
+    if (key_) {
+        status = ucp_.wait(ucp_.post(direction, local, address_, key()));
+        status = status == UCS_OK ? ucp_.flush() : status;
+    }
+    channel_.barrier();
+    return status;
+}
+
 ucs_memory_type_t type_seen_by(const ucp_stack& ucp, const app_buffer& buffer)
 {
     ucp_mem_attr_t attributes{};

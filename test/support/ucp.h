@@ -69,6 +69,26 @@ private:
     std::deque<void*> arrived_;
 };
 
+/// Called on both ranks: exposes rank 1's buffer to rank 0's puts and gets, until destroyed.
+class ucp_window
+{
+public:
+    ucp_window(const ucp_stack& ucp, peer_channel& channel, int rank, const app_buffer& buffer);
+
+    /// On rank 0, a put or get of `local` and a flush. Returns on both ranks when that is done.
+    ucs_status_t transfer(rma_op direction, local_span local) const;
+
+    uint64_t address() const { return address_; }
+    ucp_rkey_h key() const { return key_.get(); }
+
+private:
+    const ucp_stack& ucp_;
+    peer_channel& channel_;
+    owned<ucp_mem_h> memh_;
+    owned<ucp_rkey_h> key_;
+    uint64_t address_ = 0;
+};
+
 /// The type that UCP finds for this memory.
 ucs_memory_type_t type_seen_by(const ucp_stack& ucp, const app_buffer& buffer);
 
