@@ -72,7 +72,8 @@ peer_process::peer_process(entry_point entry, const variable_list& variables,
     const peer_channel far_end(fds[1]);
     std::vector<std::string> command = launcher;
     command.insert(command.end(), {own_path(), std::string(peer_option)});
-    variable_list all = {"GTEST_OUTPUT", "GTEST_REPEAT", "GTEST_TOTAL_SHARDS", "GTEST_SHARD_INDEX"};
+    variable_list all = {"GTEST_OUTPUT", "GTEST_REPEAT", "GTEST_TOTAL_SHARDS", "GTEST_SHARD_INDEX",
+                         quick_start};
     all.insert(all.end(), variables.begin(), variables.end());
     process_ = std::make_unique<child_process>(command, all, fds[1]);
     channel_->send(assignment{reinterpret_cast<uintptr_t>(entry) - anchor(), fresh_seed()});
@@ -142,9 +143,6 @@ void set_test_variables()
 {
     setenv("UCX_ZE_LEAKS_DEBUG", "y", 0);
     setenv("UCX_NET_DEVICES", "lo", 0);
-    // Only children see this, as UCX is loaded here. Its default hooks spin for 0.4 s at each
-    // start.
-    setenv("UCX_MEM_MMAP_HOOK_MODE", "reloc", 0);
 }
 
 int run_tests(int argc, char** argv)

@@ -15,6 +15,9 @@ namespace ucxze::test
 /// "NAME=value" sets a variable, and "NAME" unsets it.
 using variable_list = std::vector<std::string>;
 
+/// For a child that uses UCX, whose default memory hooks spin for 0.4 s at each start.
+constexpr const char* quick_start = "UCX_MEM_MMAP_HOOK_MODE=reloc";
+
 /// Changes this process's environment, and so its peers', until destroyed.
 class scoped_variables
 {

@@ -56,12 +56,16 @@ inline std::vector<kind_pair> all_pairs()
     return pairs;
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are not expressions
+
 /// Declares a suite whose TEST_Ps run for each of `values`, and are named after them.
 #define SUITE_OVER(suite, values)                                                                  \
     using suite = testing::TestWithParam<decltype(values)::value_type>;                            \
     INSTANTIATE_TEST_SUITE_P(, suite, testing::ValuesIn(values), testing::PrintToStringParamName())
 
 /// Adds `text`, a chain of <<, to each failure in this scope.
-#define TRACE(text) SCOPED_TRACE(testing::Message() << text) // NOLINT(bugprone-macro-parentheses)
+#define TRACE(text) SCOPED_TRACE(testing::Message() << text)
+
+// NOLINTEND(bugprone-macro-parentheses)
 
 } // namespace ucxze::test

@@ -16,7 +16,7 @@ size_t bytes_carried(memory_kind kind, std::vector<std::string> command)
                    {"ucx_perftest", "-l", "-m", ucs_memory_type_names[memory_type(kind)], "-s",
                     std::to_string(size), "-n", std::to_string(iterations), "-w", "1"});
     const process_result run =
-        run_command(command, {"UCX_ZE_STATS=y", "ZESIM_ABORT_ON_VIOLATION=y"});
+        run_command(command, {"UCX_ZE_STATS=y", "ZESIM_ABORT_ON_VIOLATION=y", quick_start});
     EXPECT_EQ(run.status, 0) << run.output;
     EXPECT_EQ(lines_with(run.output, "Final:").size(), 1U) << run.output;
     EXPECT_EQ(complaints_in(run.output), "");
