@@ -1,3 +1,105 @@
 moduledir = $(libdir)/ucx
 module_LTLIBRARIES =
+
+# The plugin, ucx_ze_info and the unit tests share this.
+noinst_LTLIBRARIES += src/libze.la
+src_libze_la_CXXFLAGS = $(AM_CXXFLAGS) -fvisibility=hidden -fvisibility-inlines-hidden
+src_libze_la_LIBADD = -lze_loader -lnuma -luct -lucs -lucm -ldl
+src_libze_la_SOURCES = \
+    src/base/aliases.cpp \
+    src/base/aliases.h \
+    src/base/background.cpp \
+    src/base/background.h \
+    src/base/counters.cpp \
+    src/base/counters.h \
+    src/base/cpu_copy.cpp \
+    src/base/cpu_copy.h \
+    src/base/dmabuf.cpp \
+    src/base/dmabuf.h \
+    src/base/driver_call.cpp \
+    src/base/driver_call.h \
+    src/base/engines.cpp \
+    src/base/engines.h \
+    src/base/fd_budget.h \
+    src/base/fifo.h \
+    src/base/handle.cpp \
+    src/base/handle.h \
+    src/base/hash.h \
+    src/base/host_ranges.cpp \
+    src/base/host_ranges.h \
+    src/base/lane.cpp \
+    src/base/lane.h \
+    src/base/ledger.cpp \
+    src/base/ledger.h \
+    src/base/memory_map.cpp \
+    src/base/memory_map.h \
+    src/base/mover.cpp \
+    src/base/mover.h \
+    src/base/mover_staging.cpp \
+    src/base/node.cpp \
+    src/base/node.h \
+    src/base/pins.cpp \
+    src/base/pins.h \
+    src/base/pool.cpp \
+    src/base/pool.h \
+    src/base/probes.cpp \
+    src/base/probes.h \
+    src/base/process_life.cpp \
+    src/base/process_life.h \
+    src/base/route.cpp \
+    src/base/route.h \
+    src/base/runtime.cpp \
+    src/base/runtime.h \
+    src/base/scheduler.cpp \
+    src/base/scheduler.h \
+    src/base/setting.cpp \
+    src/base/setting.h \
+    src/base/settings.cpp \
+    src/base/settings.h \
+    src/base/shared_instance.h \
+    src/base/transfer.h \
+    src/base/trial.cpp \
+    src/base/trial.h \
+    src/copy/copy.h \
+    src/copy/copy_iface.cpp \
+    src/copy/copy_md.cpp \
+    src/copy/copy_md.h \
+    src/ipc/exporter.cpp \
+    src/ipc/exporter.h \
+    src/ipc/importer.cpp \
+    src/ipc/importer.h \
+    src/ipc/ipc.h \
+    src/ipc/ipc_iface.cpp \
+    src/ipc/ipc_md.cpp \
+    src/ipc/ipc_md.h \
+    src/ipc/ipc_settings.h \
+    src/ipc/lease.cpp \
+    src/ipc/lease.h \
+    src/ipc/remote_key.cpp \
+    src/ipc/remote_key.h \
+    src/ipc/switchboard.cpp \
+    src/ipc/switchboard.h \
+    src/ipc/wire.cpp \
+    src/ipc/wire.h \
+    src/ucx/abi.h \
+    src/ucx/boundary.h \
+    src/ucx/host_library.cpp \
+    src/ucx/host_library.h \
+    src/ucx/iface.cpp \
+    src/ucx/iface.h \
+    src/ucx/md.cpp \
+    src/ucx/md.h \
+    src/ucx/session.cpp \
+    src/ucx/session.h \
+    src/ucx/ucx_memtype_cache.cpp \
+    src/ucx/ucx_memtype_cache.h
+
+# UCX unloads a module whose start fails; nodelete keeps our exit and fork handlers valid.
+module_LTLIBRARIES += src/libuct_ze.la
+src_libuct_ze_la_SOURCES = src/module.cpp
+src_libuct_ze_la_LIBADD = src/libze.la
+src_libuct_ze_la_LDFLAGS = \
+    $(AM_LDFLAGS) -Wl,--version-script=$(srcdir)/src/module.map -Wl,-z,nodelete
+EXTRA_DIST += src/module.map
+
 include src/tools/Makefile.inc

@@ -1,0 +1,92 @@
+// What the transports did, for UCX_ZE_STATS and for /ze in UCX's VFS.
+#pragma once
+
+#include "base/route.h"
+
+#include <array>
+#include <atomic>
+#include <cstdio>
+#include <list>
+#include <mutex>
+#include <string>
+
+namespace ucxze
+{
+
+enum class transport : uint8_t { copy, ipc };
+constexpr size_t transport_count = 2;
+const char* name_of(transport which);
+
+// The files in /ze/events carry these names.
+enum class event : uint8_t {
+    batches,
+    frees_noticed,
+    pins,
+    exports,
+    export_evictions,
+    import_hits,
+    import_misses,
+    import_evictions,
+    fallback_engine,  // another engine took a copy
+    fallback_peer,    // two cards go through the host
+    fallback_ipc,     // a remote key could not be used, so UCP takes another route
+    fallback_pin,     // registered memory is staged
+    fallback_staging, // pageable memory went straight to the driver
+    fallback_cpu_map, // small copies stay on an engine
+    count
+};
+
+std::string cpu_map_fallback(const std::string& memory, const std::string& cause);
+
+// One interface's share. It has one writer at a time, so counting needs no locked instruction.
+class route_counts
+{
+public:
+    void add(route_kind kind, size_t bytes)
+    {
+        bump(totals_[static_cast<size_t>(kind)].ops, 1);
+        bump(totals_[static_cast<size_t>(kind)].bytes, bytes);
+    }
+
+private:
+    friend class counters;
+    static void bump(std::atomic<uint64_t>& counter, uint64_t amount)
+    {
+        counter.store(counter.load(std::memory_order_relaxed) + amount, std::memory_order_relaxed);
+    }
+
+    struct total {
+        std::atomic<uint64_t> ops;
+        std::atomic<uint64_t> bytes;
+    };
+    std::array<total, route_kind_count> totals_{};
+    bool in_use_ = false;
+};
+
+class counters
+{
+public:
+    route_counts& take_share(transport which);
+    void return_share(route_counts& share);
+
+    void count(event what)
+    {
+        events_[static_cast<size_t>(what)].fetch_add(1, std::memory_order_relaxed);
+    }
+    // Counts, and warns unless this same message was given before.
+    void fall_back(event what, const std::string& cause_and_remedy);
+
+    void publish();
+    void withdraw();
+    void print(std::FILE* out) const;
+
+private:
+    uint64_t sum(transport which, route_kind kind, bool bytes) const;
+
+    mutable std::mutex mutex_;
+    std::array<std::list<route_counts>, transport_count> shares_;
+    std::array<std::atomic<uint64_t>, static_cast<size_t>(event::count)> events_{};
+    std::list<std::string> fallbacks_;
+};
+
+} // namespace ucxze

@@ -1,0 +1,175 @@
+#include "base/dmabuf.h"
+
+#include "base/hash.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstring>
+
+namespace ucxze
+{
+namespace
+{
+
+// What every version of Intel's IPC handle agrees on, given a zeroed handle to start from. The
+// handle itself never leaves this process: opening one needs ptrace rights and can hit a stale
+// cache.
+struct handle_head {
+    int32_t fd;
+    uint32_t unused;
+    uint64_t pool_offset;
+};
+
+std::pair<dev_t, ino_t> file_identity(int fd)
+{
+    struct stat status {
+    };
+    return fstat(fd, &status) == 0 ? std::pair(status.st_dev, status.st_ino) : std::pair(0UL, 0UL);
+}
+
+class device_view : public view
+{
+public:
+    device_view(const dmabuf& buffer, const device& gpu)
+    {
+        const int lent = fcntl(buffer.fd.get(), F_DUPFD_CLOEXEC, 0);
+        if (lent < 0) {
+            throw_errno("duplicating a dma-buf");
+        }
+        const ze_relaxed_allocation_limits_exp_desc_t any_size{
+            ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC, nullptr,
+            ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE};
+        const ze_external_memory_import_fd_t import{ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_IMPORT_FD,
+                                                    &any_size, ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF,
+                                                    lent};
+        const ze_device_mem_alloc_desc_t description{ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC,
+                                                     &import, 0, 0};
+        ze_context_handle_t context = gpu.home->context.get();
+        void* address = nullptr;
+        const driver_result result = ZE_PERSIST(zeMemAllocDevice, context, &description,
+                                                buffer.size, 0, gpu.handle, &address);
+        // Drivers from 26.14 close the fd themselves.
+        if (file_identity(lent) == file_identity(buffer.fd.get())) {
+            close(lent);
+        }
+        check(result);
+        import_ = memory_owner(context, address, object_kind::import);
+        base = import_.get();
+        size = buffer.size;
+    }
+
+private:
+    memory_owner import_;
+};
+
+class cpu_view : public view
+{
+public:
+    explicit cpu_view(const dmabuf& buffer)
+    {
+        void* address =
+            mmap(nullptr, buffer.size, PROT_READ | PROT_WRITE, MAP_SHARED, buffer.fd.get(), 0);
+        if (address == MAP_FAILED) {
+            throw_errno("mmap of a dma-buf");
+        }
+        base = static_cast<std::byte*>(address);
+        size = buffer.size;
+        madvise(base, size, MADV_DONTFORK);
+    }
+    ~cpu_view() override { munmap(base, size); }
+
+private:
+    ledger::entry<object_kind::mapping> counted_;
+};
+
+} // namespace
+
+uint64_t random_word()
+{
+    uint64_t word = 0;
+    if (getentropy(&word, sizeof(word)) != 0) {
+        throw_errno("getentropy");
+    }
+    return word;
+}
+
+dmabufs::dmabufs(memory_map& memory, fd_budget& fds)
+    : memory_(memory), fds_(fds), process_salt_(random_word())
+{
+    memory_.add_listener(*this);
+}
+
+dmabufs::~dmabufs()
+{
+    memory_.remove_listener(*this);
+}
+
+dmabuf dmabufs::export_allocation(const allocation& source, bool optional)
+{
+    if (!source.shareable) {
+        throw error(UCS_ERR_UNSUPPORTED, not_shareable);
+    }
+    const driver& home = *source.where.home;
+    const std::lock_guard lock(mutex_);
+    const bool is_kept = kept_by_driver_.contains({&home, source.id});
+    fd_budget::share share = optional && !is_kept ? fds_.take() : nullptr;
+
+    ze_ipc_mem_handle_t handle{};
+    check(ZE_PERSIST(zeMemGetIpcHandle, home.context.get(), reinterpret_cast<void*>(source.base),
+                     &handle));
+    handle_head head{};
+    std::memcpy(&head, handle.data, sizeof(head));
+    const int fd = fcntl(head.fd, F_DUPFD_CLOEXEC, 0);
+    const int dup_errno = errno;
+
+    const auto put = [&] {
+        return driver_result{"zeMemPutIpcHandle", home.put_ipc_handle(home.context.get(), handle)};
+    };
+    if ((home.put_ipc_handle == nullptr || persist(put).failed()) && share &&
+        memory_.watch(source)) {
+        kept_by_driver_.emplace(std::pair(&home, source.id), std::move(share));
+    }
+
+    errno = dup_errno;
+    dmabuf buffer{file_descriptor(fd, "duplicating a dma-buf"), head.pool_offset + source.size,
+                  head.pool_offset, mix(mix(process_salt_, home.index), source.id)};
+    if (const off_t size = lseek(fd, 0, SEEK_END); size > 0) {
+        if (static_cast<size_t>(size) < buffer.size) {
+            throw error(UCS_ERR_UNSUPPORTED, "the driver exported only part of the allocation");
+        }
+        buffer.size = size;
+    }
+    return buffer;
+}
+
+std::shared_ptr<const view> dmabufs::open(const dmabuf& buffer, const device* gpu)
+{
+    const std::lock_guard lock(mutex_);
+    if (views_.size() >= purge_at_) {
+        std::erase_if(views_, [](const auto& entry) { return entry.second.expired(); });
+        purge_at_ = 2 * views_.size() + 16;
+    }
+    auto& slot = views_[{buffer.object, file_identity(buffer.fd.get()).second, gpu}];
+    std::shared_ptr<const view> opened = slot.lock();
+    if (!opened || opened->size < buffer.size) {
+        if (gpu != nullptr) {
+            opened = std::make_shared<device_view>(buffer, *gpu);
+        } else {
+            opened = std::make_shared<cpu_view>(buffer);
+        }
+        slot = opened;
+    }
+    return opened;
+}
+
+void dmabufs::on_free(const allocation& freed)
+{
+    const std::lock_guard lock(mutex_);
+    kept_by_driver_.erase({freed.where.home, freed.id});
+}
+
+} // namespace ucxze

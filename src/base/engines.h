@@ -1,0 +1,59 @@
+// An interface's lanes. Takes a copy to an engine, and to another if that one fails it.
+#pragma once
+
+#include "base/lane.h"
+#include "base/transfer.h"
+
+#include <unordered_map>
+
+namespace ucxze
+{
+
+// The part of a transfer that one engine copies at a time.
+struct engine_piece : engine_copy {
+    transfer* whole = nullptr;
+    engine_id engine{};
+    link_class link = link_class::none;
+    unsigned attempt = 0;
+    driver_result first_failure;
+};
+
+class engines
+{
+public:
+    engines(transport user, const settings& config, counters& stats, size_t most_batches);
+
+    void post(engine_piece& piece);
+    void submit_gathered();
+    // Submits what is gathered and polls, on the lanes of `slowest` and of what is more urgent.
+    void advance(urgency slowest);
+    // A piece that is done, or has failed on every engine that could take it; null if none.
+    engine_piece* take_finished();
+
+    bool is_overdue() const;
+
+private:
+    struct tracked_lane : lane {
+        tracked_lane(engine_id engine, urgency pace, size_t most_batches, counters& stats)
+            : lane(engine, pace == urgency::small ? most_batches : 0, stats), pace(pace)
+        {
+        }
+        const urgency pace;
+        bool is_listed = false;
+        bool was_reported = false;
+    };
+
+    tracked_lane& lane_for(engine_id engine, link_class link, urgency pace);
+    void post_to(tracked_lane& target, engine_piece& piece);
+    void report_overdue(const tracked_lane& stalled) const;
+
+    const transport user_;
+    counters& stats_;
+    const steady::duration timeout_;
+    const size_t most_batches_;
+    std::unordered_map<uint32_t, tracked_lane> lanes_;
+    std::vector<tracked_lane*> busy_;
+    lane::copies returned_;
+};
+
+} // namespace ucxze

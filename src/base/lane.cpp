@@ -1,0 +1,231 @@
+#include "base/lane.h"
+
+namespace ucxze
+{
+namespace
+{
+
+constexpr uint32_t most_singles = 128;
+constexpr size_t most_bulk_lists = 16;
+constexpr size_t batch_size = 64;
+
+// An event query never reports a hang; only the device's status does.
+constexpr auto status_interval = std::chrono::milliseconds(100);
+
+} // namespace
+
+// Each is made on first use, and destroyed before what it was made from.
+struct lane::objects {
+    queue_owner queue;
+    event_pool_owner events;
+    recycler<submission> singles;
+    recycler<submission> batches;
+    list_owner immediate;
+};
+
+lane::lane(engine_id engine, size_t most_batches, counters& stats)
+    : engine_(engine), most_batches_(most_batches), stats_(stats),
+      objects_(std::make_unique<objects>())
+{
+}
+
+lane::~lane() = default;
+
+void lane::post(engine_copy& copy, copies& returned)
+{
+    waiting_.push(copy);
+    if (waiting_.size() % batch_size == 0) {
+        advance(returned); // recycles for a caller that posts without progress
+    } else if (most_batches_ == 0 || in_flight_.empty()) {
+        submit_waiting(returned);
+    }
+}
+
+void lane::advance(copies& returned)
+{
+    submit_waiting(returned);
+    retire(returned);
+    submit_waiting(returned);
+}
+
+void lane::submit_waiting(copies& returned)
+{
+    while (!waiting_.empty()) {
+        const bool is_batch = (most_batches_ > 0 && waiting_.size() > 1) ||
+                              !engine_.gpu->home->has_sound_immediate_lists;
+        const size_t most_slots = !is_batch           ? most_singles
+                                  : most_batches_ > 0 ? most_batches_
+                                                      : most_bulk_lists;
+        recycler<submission>& slots = is_batch ? objects_->batches : objects_->singles;
+        if (!slots.has_spare() && slots.made() >= most_slots) {
+            return;
+        }
+        submission& slot = slots.take();
+        slot.is_batch = is_batch;
+        while (!waiting_.empty() && slot.carried.size() < (is_batch ? batch_size : 1)) {
+            slot.carried.push(waiting_.pop());
+        }
+        try {
+            is_batch ? submit_batch(slot) : submit_single(slot);
+            in_flight_.push(slot);
+        } catch (const driver_error& failure) {
+            if (is_batch ? !objects_->queue || !slot.list : !objects_->immediate) {
+                retry_creation_at_ = steady::now() + std::chrono::seconds(1);
+            }
+            // Their state is unknown, so the next use makes new ones.
+            slot.fence = {};
+            slot.list = {};
+            slot.event = {};
+            slot.needs_reset = false;
+            recycle(slot, failure.result(), returned);
+        }
+    }
+}
+
+ze_command_queue_desc_t lane::queue_description() const
+{
+    return {.stype = ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC,
+            .pNext = nullptr,
+            .ordinal = engine_.gpu->group(engine_.kind)->ordinal,
+            .index = engine_.index,
+            .flags = 0,
+            .mode = ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS,
+            .priority = ZE_COMMAND_QUEUE_PRIORITY_NORMAL};
+}
+
+void lane::submit_single(submission& slot)
+{
+    ze_context_handle_t context = engine_.gpu->home->context.get();
+    ze_device_handle_t gpu = engine_.gpu->handle;
+    if (!objects_->immediate) {
+        const ze_command_queue_desc_t description = queue_description();
+        ze_command_list_handle_t list = nullptr;
+        ZE_CHECK(zeCommandListCreateImmediate, context, gpu, &description, &list);
+        objects_->immediate = list_owner(list);
+    }
+    if (slot.event_index == UINT32_MAX) {
+        slot.event_index = objects_->singles.made() - 1;
+    }
+    if (!objects_->events) {
+        const ze_event_pool_desc_t description{ZE_STRUCTURE_TYPE_EVENT_POOL_DESC, nullptr,
+                                               ZE_EVENT_POOL_FLAG_HOST_VISIBLE, most_singles};
+        ze_event_pool_handle_t events = nullptr;
+        ZE_CHECK(zeEventPoolCreate, context, &description, 1, &gpu, &events);
+        objects_->events = event_pool_owner(events);
+    }
+    if (!slot.event) {
+        // The host scope flushes the device's caches, which makes the data visible to all.
+        const ze_event_desc_t description{ZE_STRUCTURE_TYPE_EVENT_DESC, nullptr, slot.event_index,
+                                          ZE_EVENT_SCOPE_FLAG_HOST, ZE_EVENT_SCOPE_FLAG_HOST};
+        ze_event_handle_t event = nullptr;
+        ZE_CHECK(zeEventCreate, objects_->events.get(), &description, &event);
+        slot.event = event_owner(event);
+    } else if (slot.needs_reset) {
+        ZE_CHECK(zeEventHostReset, slot.event.get());
+    }
+    const engine_copy& copy = slot.carried.front();
+    ZE_CHECK(zeCommandListAppendMemoryCopy, objects_->immediate.get(), copy.to, copy.from,
+             copy.bytes, slot.event.get(), 0, nullptr);
+    slot.needs_reset = true;
+}
+
+void lane::submit_batch(submission& slot)
+{
+    ze_context_handle_t context = engine_.gpu->home->context.get();
+    if (!objects_->queue) {
+        const ze_command_queue_desc_t description = queue_description();
+        ze_command_queue_handle_t queue = nullptr;
+        ZE_CHECK(zeCommandQueueCreate, context, engine_.gpu->handle, &description, &queue);
+        objects_->queue = queue_owner(queue);
+    }
+    if (!slot.list) {
+        const ze_command_list_desc_t description{ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC, nullptr,
+                                                 queue_description().ordinal, 0};
+        ze_command_list_handle_t list = nullptr;
+        ZE_CHECK(zeCommandListCreate, context, engine_.gpu->handle, &description, &list);
+        slot.list = list_owner(list);
+        // Unlike an event inside the list, a fence also says that the list may be reset.
+        const ze_fence_desc_t unsignalled{ZE_STRUCTURE_TYPE_FENCE_DESC, nullptr, 0};
+        ze_fence_handle_t fence = nullptr;
+        ZE_CHECK(zeFenceCreate, objects_->queue.get(), &unsignalled, &fence);
+        slot.fence = fence_owner(fence);
+    } else if (slot.needs_reset) {
+        ZE_CHECK(zeCommandListReset, slot.list.get());
+        ZE_CHECK(zeFenceReset, slot.fence.get());
+    }
+    ze_command_list_handle_t list = slot.list.get();
+    slot.carried.for_each([list](const engine_copy& copy) {
+        ZE_CHECK(zeCommandListAppendMemoryCopy, list, copy.to, copy.from, copy.bytes, nullptr, 0,
+                 nullptr);
+    });
+    ZE_CHECK(zeCommandListClose, list);
+    ZE_CHECK(zeCommandQueueExecuteCommandLists, objects_->queue.get(), 1, &list, slot.fence.get());
+    slot.needs_reset = true;
+    if (slot.carried.size() > 1) {
+        stats_.count(event::batches);
+    }
+}
+
+void lane::retire(copies& returned)
+{
+    while (!in_flight_.empty()) {
+        submission& oldest = in_flight_.front();
+        const auto query = [&oldest] {
+            return oldest.is_batch ? ZE_CALL(zeFenceQueryStatus, oldest.fence.get())
+                                   : ZE_CALL(zeEventQueryStatus, oldest.event.get());
+        };
+        driver_result result = query();
+        if (result.failed() && result.code != ZE_RESULT_NOT_READY) {
+            result = query(); // the copy may be running still, so one bad answer does not end it
+        }
+        if (result.code == ZE_RESULT_NOT_READY) {
+            result = check_stalled();
+            if (!result.failed()) {
+                return;
+            }
+        }
+        stalled_since_ = {};
+        stalled_for_ = {};
+        if (result.failed()) {
+            fail_everything(result, returned);
+        } else {
+            recycle(in_flight_.pop(), result, returned);
+        }
+    }
+}
+
+driver_result lane::check_stalled()
+{
+    const steady::time_point now = steady::now();
+    if (stalled_since_ == steady::time_point{}) {
+        stalled_since_ = now;
+        next_status_check_ = status_interval;
+    }
+    stalled_for_ = now - stalled_since_;
+    if (stalled_for_ < next_status_check_) {
+        return {};
+    }
+    next_status_check_ = stalled_for_ + status_interval;
+    const driver_result status = ZE_PERSIST(zeDeviceGetStatus, engine_.gpu->handle);
+    return status.status() == UCS_ERR_NO_DEVICE ? status : driver_result{};
+}
+
+void lane::recycle(submission& slot, driver_result result, copies& returned)
+{
+    while (!slot.carried.empty()) {
+        engine_copy& copy = slot.carried.pop();
+        copy.result = result;
+        returned.push(copy);
+    }
+    (slot.is_batch ? objects_->batches : objects_->singles).give_back(slot);
+}
+
+void lane::fail_everything(driver_result cause, copies& returned)
+{
+    while (!in_flight_.empty()) {
+        recycle(in_flight_.pop(), cause, returned);
+    }
+    objects_ = std::make_unique<objects>();
+}
+
+} // namespace ucxze

@@ -1,0 +1,324 @@
+#include "base/memory_map.h"
+
+#include "base/hash.h"
+
+#include <ucm/api/ucm.h>
+
+#include <algorithm>
+
+namespace ucxze
+{
+namespace
+{
+
+// Advances with every change of any map, and so empties each thread's copies.
+std::atomic<uint64_t> generation{1};
+
+// A thread's own copy of its latest answers, so that a warm lookup takes no lock.
+class thread_cache
+{
+public:
+    const allocation* find(uintptr_t address, uint64_t now)
+    {
+        for (slot* candidate : {&slots_[last_], &slot_for(address)}) {
+            if (candidate->generation == now && candidate->answer.contains(address)) {
+                last_ = candidate - slots_;
+                return &candidate->answer;
+            }
+        }
+        return nullptr;
+    }
+
+    void store(uintptr_t address, const allocation& answer, uint64_t now)
+    {
+        slot& target = slot_for(address);
+        target = {now, answer};
+        last_ = &target - slots_;
+    }
+
+private:
+    struct slot {
+        uint64_t generation = 0;
+        allocation answer;
+    };
+    static constexpr unsigned index_bits = 7;
+
+    slot& slot_for(uintptr_t address)
+    {
+        return slots_[(address * 0x9e3779b97f4a7c15) >> (64 - index_bits)];
+    }
+
+    slot slots_[size_t{1} << index_bits];
+    size_t last_ = 0;
+};
+
+thread_local constinit thread_cache latest;
+
+allocation pageable(uintptr_t address, size_t bytes)
+{
+    return {.base = address, .size = std::max<size_t>(bytes, 1), .where = {}};
+}
+
+memory_kind kind_of(ze_memory_type_t type)
+{
+    switch (type) {
+    case ZE_MEMORY_TYPE_HOST:
+        return memory_kind::pinned;
+    case ZE_MEMORY_TYPE_SHARED:
+        return memory_kind::shared;
+    default:
+        return memory_kind::device;
+    }
+}
+
+// Up to `count` keys that follow the cursor, which moves on and wraps.
+template <typename Container, typename Key>
+void take_next(const Container& items, Key key, uintptr_t& cursor, size_t count,
+               std::vector<uintptr_t>& out)
+{
+    auto next = items.upper_bound(cursor);
+    for (count = std::min(count, items.size()); count > 0; --count, ++next) {
+        next = next == items.end() ? items.begin() : next;
+        cursor = key(*next);
+        out.push_back(cursor);
+    }
+}
+
+} // namespace
+
+memory_map::memory_map(const node& gpus, counters& stats, std::function<void()> on_use)
+    : gpus_(gpus), stats_(stats), on_use_(std::move(on_use))
+{
+    ++generation;
+}
+
+// Empty if the driver would not say.
+std::optional<allocation> memory_map::ask_driver(uintptr_t address, size_t bytes) const
+{
+    // Driver 22.43 gives every IPC import this id, so one cannot be told from the next.
+    constexpr uint32_t anonymous_id = UINT32_MAX;
+    void* const pointer = reinterpret_cast<void*>(address);
+    bool every_driver_answered = true;
+    for (const driver& home : gpus_.drivers()) {
+        ze_memory_allocation_properties_t properties{};
+        properties.stype = ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES;
+        ze_device_handle_t handle = nullptr;
+        if (ZE_PERSIST(zeMemGetAllocProperties, home.context.get(), pointer, &properties, &handle)
+                .failed()) {
+            every_driver_answered = false;
+            continue;
+        }
+        if (properties.type == ZE_MEMORY_TYPE_UNKNOWN) {
+            continue;
+        }
+        allocation found{.id = properties.id,
+                         .where = {.kind = kind_of(properties.type), .home = &home}};
+        if (found.where.kind != memory_kind::pinned) {
+            // Shared memory need not belong to a device.
+            const device* owner = gpus_.find(handle);
+            found.where.owner = owner != nullptr
+                                    ? owner
+                                    : &*std::ranges::find(gpus_.devices(), &home, &device::home);
+        }
+        void* base = nullptr;
+        // A freed pool chunk still has its pool's properties, but no range.
+        const bool has_range =
+            !ZE_PERSIST(zeMemGetAddressRange, home.context.get(), pointer, &base, &found.size)
+                 .failed();
+        found.base = has_range ? reinterpret_cast<uintptr_t>(base) : address;
+        found.size = has_range ? found.size : std::max<size_t>(bytes, 1);
+        found.stamp =
+            has_range ? mix(mix(mix(home.index, found.id), found.base), found.size) | 1 : 0;
+        found.shareable = has_range && found.where.kind == memory_kind::device &&
+                          !found.where.owner->spans_tiles &&
+                          static_cast<uint32_t>(found.id) != anonymous_id;
+        return found;
+    }
+    return every_driver_answered ? std::optional(pageable(address, bytes)) : std::nullopt;
+}
+
+std::optional<allocation> memory_map::find(uintptr_t address) const
+{
+    const std::shared_lock lock(mutex_);
+    const auto next = entries_.upper_bound(address);
+    if (next == entries_.begin() || !std::prev(next)->second.contains(address)) {
+        return std::nullopt;
+    }
+    return std::prev(next)->second;
+}
+
+allocation memory_map::verify(uintptr_t address, size_t bytes)
+{
+    if (host_.contain(address)) {
+        return pageable(address, bytes);
+    }
+    const std::optional<allocation> current = ask_driver(address, bytes);
+    if (!current) {
+        return find(address).value_or(pageable(address, bytes));
+    }
+    const uint64_t now = generation.load(std::memory_order_acquire);
+    thread_cache& cache = latest;
+    const allocation* cached = cache.find(address, now);
+    if (cached != nullptr && cached->stamp == current->stamp &&
+        cached->where.kind == current->where.kind) {
+        return *current;
+    }
+    const uint64_t known_stamp =
+        is_empty_.load(std::memory_order_relaxed) ? 0 : find(address).value_or(allocation{}).stamp;
+    if (known_stamp != current->stamp) {
+        replace(*current);
+    } else if (current->where.kind == memory_kind::pageable) {
+        // Only this address is known: the length is the caller's word.
+        cache.store(address, pageable(address, 1), now);
+    } else if (current->stamp != 0) {
+        cache.store(address, *current, now);
+    }
+    return *current;
+}
+
+std::optional<allocation> memory_map::recall(uintptr_t address) const
+{
+    if (host_.contain(address)) {
+        return pageable(address, 1);
+    }
+    const uint64_t now = generation.load(std::memory_order_acquire);
+    thread_cache& cache = latest;
+    if (const allocation* cached = cache.find(address, now)) {
+        return *cached;
+    }
+    std::optional<allocation> known = find(address);
+    if (known) {
+        cache.store(address, *known, now);
+    }
+    return known;
+}
+
+allocation memory_map::verify_span(uintptr_t address, size_t bytes)
+{
+    allocation span = verify(address, bytes);
+    while (span.stamp != 0 && bytes > span.end() - address) {
+        const allocation next = verify(span.end());
+        if (next.stamp == 0 || next.where.kind != span.where.kind) {
+            break;
+        }
+        span.size = next.end() - span.base;
+        span.shareable = false;
+    }
+    return span;
+}
+
+// Drops what overlaps `current`, and records it if it is an allocation. Given `only_stamp`, does
+// nothing unless that is what it would drop.
+void memory_map::replace(const allocation& current, uint64_t only_stamp)
+{
+    const uintptr_t end = current.stamp != 0 ? current.end() : current.base + 1;
+    std::vector<allocation> freed;
+    {
+        const std::lock_guard updating(update_mutex_);
+        auto first = entries_.upper_bound(current.base);
+        if (first != entries_.begin() && std::prev(first)->second.end() > current.base) {
+            --first;
+        }
+        const auto last = entries_.lower_bound(end);
+        for (auto old = first; old != last; ++old) {
+            if (old->second.stamp == current.stamp ||
+                (only_stamp != 0 && old->second.stamp != only_stamp)) {
+                return; // another thread was here first
+            }
+            freed.push_back(old->second);
+            // Before the new allocation shows, so that no thread finds the old registration for it.
+            ucm_vm_munmap(reinterpret_cast<void*>(old->first), old->second.size);
+        }
+        const std::unique_lock lock(mutex_);
+        entries_.erase(first, last);
+        for (const allocation& old : freed) {
+            watched_.erase(old.base);
+        }
+        if (current.stamp != 0) {
+            entries_.emplace(current.base, current);
+            ++added_since_sweep_;
+        }
+        if (is_empty_.exchange(entries_.empty())) {
+            on_use_();
+        }
+        ++generation;
+    }
+    const std::shared_lock lock(listeners_mutex_);
+    for (const allocation& old : freed) {
+        stats_.count(event::frees_noticed);
+        for (free_listener* listener : listeners_) {
+            listener->on_free(old);
+        }
+    }
+}
+
+void memory_map::add_listener(free_listener& listener)
+{
+    const std::unique_lock lock(listeners_mutex_);
+    listeners_.push_back(&listener);
+}
+
+void memory_map::remove_listener(free_listener& listener)
+{
+    const std::unique_lock lock(listeners_mutex_);
+    std::erase(listeners_, &listener);
+}
+
+bool memory_map::watch(const allocation& held)
+{
+    constexpr size_t recent_count = 4;
+    const std::unique_lock lock(mutex_);
+    const auto found = entries_.find(held.base);
+    if (found == entries_.end() || found->second.stamp != held.stamp) {
+        return false;
+    }
+    if (watched_.insert(held.base).second) {
+        recently_watched_.push_back(held.base);
+        if (recently_watched_.size() > recent_count) {
+            recently_watched_.pop_front();
+        }
+    }
+    return true;
+}
+
+void memory_map::recheck(const std::vector<uintptr_t>& bases)
+{
+    for (const uintptr_t base : bases) {
+        const std::optional<allocation> known = find(base);
+        const std::optional<allocation> current = known ? ask_driver(base, 1) : std::nullopt;
+        if (current && current->stamp != known->stamp) {
+            // Only this one: a message may have recorded its successor since we asked.
+            replace(pageable(base, 1), known->stamp);
+        }
+    }
+}
+
+void memory_map::check_recent()
+{
+    constexpr size_t older_count = 8;
+    std::vector<uintptr_t> bases;
+    {
+        const std::unique_lock lock(mutex_);
+        bases.assign(recently_watched_.begin(), recently_watched_.end());
+        take_next(watched_, std::identity{}, watch_cursor_, older_count, bases);
+    }
+    recheck(bases);
+}
+
+void memory_map::sweep()
+{
+    constexpr size_t least_checks = 1024;
+    constexpr size_t most_watched_checks = 32768;
+    std::vector<uintptr_t> bases;
+    {
+        const std::unique_lock lock(mutex_);
+        take_next(watched_, std::identity{}, watch_cursor_, most_watched_checks, bases);
+        // Faster than entries arrive, so that those of freed memory cannot pile up.
+        take_next(
+            entries_, [](const auto& entry) { return entry.first; }, sweep_cursor_,
+            least_checks + 2 * std::exchange(added_since_sweep_, 0), bases);
+    }
+    recheck(bases);
+}
+
+} // namespace ucxze

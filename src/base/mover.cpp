@@ -1,0 +1,243 @@
+#include "base/mover.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace ucxze
+{
+namespace
+{
+
+void copy_mapped(const transfer& job)
+{
+    if (job.from.mapped == nullptr) {
+        write_streaming(job.to.mapped, job.from.address, job.bytes);
+    } else if (job.to.mapped == nullptr) {
+        read_streaming(job.to.address, job.from.mapped, job.bytes);
+    } else {
+        std::byte line[256];
+        for (size_t done = 0; done < job.bytes; done += sizeof(line)) {
+            const size_t length = std::min(sizeof(line), job.bytes - done);
+            read_streaming(line, job.from.mapped + done, length);
+            write_streaming(job.to.mapped + done, line, length);
+        }
+    }
+}
+
+} // namespace
+
+mover::mover(transport user, runtime& host, size_t most_batches)
+    : host_(host), counts_(host.stats.take_share(user)), aliases_(host.second_addresses),
+      pools_(host.gpus.devices().size()), engines_(user, host.config, host.stats, most_batches)
+{
+}
+
+mover::~mover()
+{
+    host_.stats.return_share(counts_);
+}
+
+bool mover::map_for_cpu(transfer& job)
+{
+    if (!suits_cpu_map(job.from.where(), job.to.where(), job.bytes, host_.config)) {
+        return false;
+    }
+    for (buffer* side : {&job.from, &job.to}) {
+        if (side->where().kind != memory_kind::device || side->mapped != nullptr) {
+            continue;
+        }
+        if (!side->memory.shareable || !host_.probed.can_map(*side->where().owner)) {
+            return false;
+        }
+        alias mapping = aliases_.find(side->memory, nullptr);
+        if (!mapping) {
+            return false;
+        }
+        side->mapped = mapping.translate(side->memory, side->address);
+        side->keep = std::move(mapping.object);
+    }
+    return true;
+}
+
+bool mover::start(transfer& job, bool use_mapping)
+{
+    job.bytes_issued = 0;
+    job.pieces_out = 0;
+    job.result = {};
+    std::byte* from = job.from.address;
+    std::byte* to = job.to.address;
+    route_facts facts{.cpu_mapped = use_mapping};
+    if (!use_mapping) {
+        pin_if_registered(job.from, job.to, job.bytes);
+        pin_if_registered(job.to, job.from, job.bytes);
+        facts.peers_reach =
+            crosses_cards(job.from.where(), job.to.where()) && reach_other_card(job, from, to);
+    }
+    job.way = choose_route(job.from.where(), job.to.where(), job.bytes, facts, host_.config);
+    counts_.add(job.way.kind, job.bytes);
+    switch (job.way.kind) {
+    case route_kind::host:
+        std::memmove(to, from, job.bytes);
+        return true;
+    case route_kind::mapped:
+        copy_mapped(job);
+        return true;
+    case route_kind::staged:
+        start_staged(job);
+        break;
+    default:
+        start_direct(job, from, to);
+    }
+    collect();
+    return false;
+}
+
+void mover::pin_if_registered(buffer& side, const buffer& other, size_t bytes)
+{
+    // Up to here a copy through a staging block costs less than looking for a pin.
+    constexpr size_t worth_pinning = 4 << 10;
+    if (side.where().kind != memory_kind::pageable || !other.where().on_gpu() ||
+        bytes <= worth_pinning) {
+        return;
+    }
+    side.keep =
+        host_.pinned.hold(reinterpret_cast<uintptr_t>(side.address), bytes, *other.where().home);
+    if (side.keep) {
+        side.memory.where = place::pinned_for(*other.where().home);
+    }
+}
+
+// Replaces the address on the far card with one that the engine may use.
+bool mover::reach_other_card(transfer& job, std::byte*& from, std::byte*& to)
+{
+    const device& gpu = engine_device(job.from.where(), job.to.where());
+    const bool source_is_far = job.to.where().owner == &gpu;
+    buffer& far = source_is_far ? job.from : job.to;
+    if ((!far.is_import && !far.memory.shareable) ||
+        !host_.probed.reaches(gpu, *far.where().owner)) {
+        return false;
+    }
+    if (far.is_import) {
+        return true;
+    }
+    alias near = aliases_.find(far.memory, &gpu);
+    if (!near) {
+        return false;
+    }
+    (source_is_far ? from : to) = near.translate(far.memory, far.address);
+    far.keep = std::move(near.object);
+    return true;
+}
+
+mover::piece& mover::new_piece(transfer& job, size_t offset, size_t length)
+{
+    piece& part = pieces_.take();
+    part.whole = &job;
+    part.doing = step::direct;
+    part.offset = offset;
+    part.length = length;
+    part.result = {};
+    job.bytes_issued += length;
+    ++job.pieces_out;
+    return part;
+}
+
+void mover::start_direct(transfer& job, std::byte* from, std::byte* to)
+{
+    // Small: the engine is through with it in about the time that it takes to submit two.
+    const route_cost cost = cost_of(job.way, host_.config);
+    const bool is_small = static_cast<double>(job.bytes) <= 2 * cost.overhead * cost.bandwidth;
+    job.pace = job.is_blocking ? urgency::blocking : is_small ? urgency::small : urgency::bulk;
+
+    // Each direction takes half of the link engines.
+    const unsigned queues =
+        job.way.kind == route_kind::link ? job.way.runs_on->group(engine_kind::link)->queues : 1;
+    const unsigned ways = std::max(queues / 2, 1U);
+    unsigned index = job.way.link == link_class::from_device ? queues - ways : 0;
+    constexpr size_t page = 4096;
+    const size_t share = ways == 1 ? job.bytes : (job.bytes / ways + page) & ~(page - 1);
+    for (size_t offset = 0; offset < job.bytes; offset += share) {
+        piece& part = new_piece(job, offset, std::min(share, job.bytes - offset));
+        part.to = to + offset;
+        part.from = from + offset;
+        part.bytes = part.length;
+        part.engine = {job.way.runs_on, job.way.engine(), index++};
+        part.link = job.way.link;
+        engines_.post(part);
+    }
+}
+
+void mover::submit_gathered()
+{
+    engines_.submit_gathered();
+    collect();
+}
+
+void mover::advance(urgency slowest)
+{
+    engines_.advance(slowest);
+    while (!with_crew_.empty() && with_crew_.front().cpu.is_done.load(std::memory_order_acquire)) {
+        end_cpu_step(with_crew_.pop());
+    }
+    collect();
+    for (size_t pace = 0; pace <= static_cast<size_t>(slowest); ++pace) {
+        staging_queue& queue = staging_[pace];
+        if (!queue.waiting.empty() || !queue.for_cpu.empty()) {
+            feed(queue);
+            run_cpu_steps(queue);
+            collect();
+        }
+    }
+}
+
+void mover::collect()
+{
+    while (engine_piece* returned = engines_.take_finished()) {
+        auto& part = static_cast<piece&>(*returned);
+        if (part.doing == step::download && !part.result.failed()) {
+            begin_cpu_step(part);
+        } else {
+            retire(part);
+        }
+    }
+}
+
+void mover::retire(piece& part)
+{
+    transfer& job = *part.whole;
+    if (part.result.failed() && !job.result.failed()) {
+        job.result = part.result;
+    }
+    if (part.doing != step::direct) {
+        queue_of(job).bytes_out -= std::max(part.length, pool::block_sizes.front());
+        part.downloaded = {};
+        part.to_upload = {};
+    }
+    pieces_.give_back(part);
+    --job.pieces_out;
+    finish_if_done(job);
+}
+
+void mover::finish_if_done(transfer& job)
+{
+    if (job.pieces_out > 0 || job.bytes_issued < job.bytes) {
+        return;
+    }
+    if (!job.result.failed() || job.way.kind == route_kind::staged ||
+        job.result.status() == UCS_ERR_NO_DEVICE ||
+        !crosses_cards(job.from.where(), job.to.where())) {
+        finished.push(job);
+        return;
+    }
+    host_.stats.fall_back(event::fallback_peer,
+                          format("ucx-ze: a copy from %s to %s is staged through the host: %s; "
+                                 "ucx_ze_info --check tests the pair",
+                                 job.from.where().owner->label().c_str(),
+                                 job.to.where().owner->label().c_str(), job.result.text().c_str()));
+    job.result = {};
+    job.bytes_issued = 0;
+    job.way.kind = route_kind::staged;
+    start_staged(job);
+}
+
+} // namespace ucxze

@@ -1,0 +1,94 @@
+#include "base/process_life.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <unordered_set>
+
+namespace ucxze::process_life
+{
+namespace
+{
+
+std::atomic<bool> is_open;
+std::atomic<bool> exiting;
+std::atomic<bool> forked;
+std::mutex background_mutex;
+std::mutex fds_mutex;
+
+std::unordered_set<int>& open_fds()
+{
+    static auto* fds = new std::unordered_set<int>; // outlives static destructors
+    return *fds;
+}
+
+void stop_background()
+{
+    if (!forked) {
+        const std::lock_guard lock(background_mutex);
+        exiting = true;
+    }
+}
+
+void enter_child()
+{
+    if (is_open && !forked.exchange(true)) {
+        for (const int fd : open_fds()) {
+            close(fd);
+        }
+    }
+    fds_mutex.unlock();
+}
+
+} // namespace
+
+void watch()
+{
+    static std::once_flag once;
+    std::call_once(once, [] {
+        std::atexit(stop_background);
+        pthread_atfork([] { fds_mutex.lock(); }, [] { fds_mutex.unlock(); }, enter_child);
+    });
+}
+
+void set_open(bool open)
+{
+    is_open = open;
+}
+
+bool driver_usable()
+{
+    return !exiting && !forked;
+}
+
+bool is_forked_child()
+{
+    return forked;
+}
+
+std::unique_lock<std::mutex> enter_background()
+{
+    std::unique_lock lock(background_mutex);
+    if (exiting) {
+        lock.unlock();
+    }
+    return lock;
+}
+
+void close_on_fork(int fd)
+{
+    const std::lock_guard lock(fds_mutex);
+    open_fds().insert(fd);
+}
+
+void close_now(int fd)
+{
+    const std::lock_guard lock(fds_mutex);
+    if (open_fds().erase(fd) != 0 && !forked) {
+        close(fd);
+    }
+}
+
+} // namespace ucxze::process_life

@@ -1,0 +1,143 @@
+#include "base/route.h"
+
+#include <algorithm>
+
+namespace ucxze
+{
+namespace
+{
+
+// Where Intel's driver, too, starts to split a copy over link engines.
+constexpr size_t link_split_min = size_t{4} << 20;
+
+link_class link_between(const place& from, const place& to)
+{
+    if (!from.on_gpu()) {
+        return to.on_gpu() ? link_class::to_device : link_class::none;
+    }
+    if (!to.on_gpu()) {
+        return link_class::from_device;
+    }
+    if (from.foreign || to.foreign || from.owner->card != to.owner->card) {
+        return link_class::card;
+    }
+    // Shared memory may be on the host at the time.
+    if (from.kind == memory_kind::shared || to.kind == memory_kind::shared) {
+        return from.kind == memory_kind::shared ? link_class::to_device : link_class::from_device;
+    }
+    return from.owner == to.owner ? link_class::local : link_class::tile;
+}
+
+route_kind pick_engine(const device& gpu, link_class link, size_t bytes, engine_choice choice)
+{
+    const bool wants_compute = choice == engine_choice::compute ||
+                               (choice == engine_choice::automatic && link == link_class::local);
+    if (!gpu.group(engine_kind::copy) || (wants_compute && gpu.group(engine_kind::compute))) {
+        return route_kind::compute;
+    }
+    const bool splits =
+        gpu.group(engine_kind::link) && link != link_class::local && bytes >= link_split_min;
+    return splits ? route_kind::link : route_kind::copy;
+}
+
+// The defaults are published figures for Max 1550 and Arc B60 cards; ucx_ze_info --check fits
+// the settings to a node.
+double link_bandwidth(link_class link, const device& gpu, const settings& config)
+{
+    constexpr double pci_efficiency = 0.85;
+    // Some cards report the x1 link behind their own switch.
+    const bool is_plausible = gpu.pci_bandwidth > 4e9;
+    const double host =
+        or_default(config.host_bandwidth, is_plausible ? gpu.pci_bandwidth * pci_efficiency : 25e9);
+    switch (link) {
+    case link_class::local:
+        return or_default(config.local_bandwidth, 400e9);
+    case link_class::tile:
+        return 170e9;
+    case link_class::card:
+        return or_default(config.peer_bandwidth, std::min(host, 22e9));
+    default:
+        return host;
+    }
+}
+
+} // namespace
+
+const char* name_of(route_kind kind)
+{
+    constexpr const char* names[] = {"compute", "copy", "link", "mapped", "staged", "host"};
+    return names[static_cast<size_t>(kind)];
+}
+
+const device& engine_device(const place& from, const place& to)
+{
+    if (!from.on_gpu() || !to.on_gpu()) {
+        return from.on_gpu() ? *from.owner : *to.owner;
+    }
+    // Only the importing device is known to reach a foreign import.
+    if (from.foreign || to.foreign) {
+        return from.foreign ? *from.owner : *to.owner;
+    }
+    const bool only_target_has_one =
+        !from.owner->group(engine_kind::copy) && to.owner->group(engine_kind::copy);
+    return only_target_has_one ? *to.owner : *from.owner;
+}
+
+bool crosses_cards(const place& from, const place& to)
+{
+    return from.on_gpu() && to.on_gpu() && from.owner->card != to.owner->card;
+}
+
+bool suits_cpu_map(const place& from, const place& to, size_t bytes, const settings& config)
+{
+    const bool reads = from.kind == memory_kind::device;
+    const bool writes = to.kind == memory_kind::device;
+    return config.cpu_map != UCS_NO && (reads || writes) && from.kind != memory_kind::shared &&
+           to.kind != memory_kind::shared && (!reads || bytes <= config.cpu_map_max_read) &&
+           (!writes || bytes <= config.cpu_map_max_write);
+}
+
+route choose_route(const place& from, const place& to, size_t bytes, route_facts facts,
+                   const settings& config)
+{
+    const link_class link = link_between(from, to);
+    if (link == link_class::none) {
+        return {route_kind::host, link, nullptr};
+    }
+    const device& gpu = engine_device(from, to);
+    if (facts.cpu_mapped && suits_cpu_map(from, to, bytes, config)) {
+        return {route_kind::mapped, link, &gpu};
+    }
+    // To one driver, another's memory is as foreign as pageable memory.
+    if (from.home != to.home || (crosses_cards(from, to) && !facts.peers_reach)) {
+        return {route_kind::staged, link, &gpu};
+    }
+    return {pick_engine(gpu, link, bytes, config.engine), link, &gpu};
+}
+
+route_cost cost_of(const route& way, const settings& config)
+{
+    constexpr double memcpy_bandwidth = 10e9;
+    if (way.kind == route_kind::host) {
+        return {20e-9, 0, memcpy_bandwidth};
+    }
+    const route_cost engine{or_default(config.overhead, 2e-6), or_default(config.latency, 5e-6),
+                            link_bandwidth(way.link, *way.runs_on, config)};
+    if (way.kind == route_kind::mapped) {
+        // UCP takes one line for all sizes: this one meets an engine's time at the size limit.
+        const bool writes = way.link == link_class::to_device;
+        const size_t limit = writes ? config.cpu_map_max_write : config.cpu_map_max_read;
+        return {writes ? 0.2e-6 : 1e-6, 0,
+                std::min(static_cast<double>(limit) / engine.latency, memcpy_bandwidth)};
+    }
+    if (way.kind != route_kind::staged) {
+        return engine;
+    }
+    if (way.link == link_class::card) {
+        return {2 * engine.overhead, 2 * engine.latency,
+                link_bandwidth(link_class::to_device, *way.runs_on, config) / 2};
+    }
+    return {engine.overhead, engine.latency, std::min(engine.bandwidth, memcpy_bandwidth)};
+}
+
+} // namespace ucxze

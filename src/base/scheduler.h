@@ -1,0 +1,111 @@
+// An interface's operations: their order, flushes, fences and completions.
+//
+// Engines finish copies in any order, so all ordering is kept here, on the host. The lock is shared
+// with the async thread, which moves copies on for a worker that sleeps or is not progressed.
+// Completion callbacks run only in progress(), with no lock held.
+#pragma once
+
+#include "base/mover.h"
+
+#include <ucs/datastruct/list.h>
+#include <uct/api/uct.h>
+
+#include <list>
+
+namespace ucxze
+{
+
+inline void complete(uct_completion_t& completion, ucs_status_t status)
+{
+    uct_completion_update_status(&completion, status);
+    if (--completion.count == 0) {
+        completion.func(&completion);
+    }
+}
+
+class scheduler
+{
+public:
+    // The operations of one endpoint.
+    struct stream;
+
+    scheduler(transport user, std::shared_ptr<runtime> host, size_t most_batches);
+    scheduler(const scheduler&) = delete;
+    scheduler& operator=(const scheduler&) = delete;
+    ~scheduler();
+
+    stream& open_stream(std::string peer);
+    // Its outstanding operations still complete.
+    void close_stream(stream& closing);
+
+    // UCS_OK if it is done already, else UCS_INPROGRESS. There is no limit on how many.
+    ucs_status_t post(stream& on, copy_request&& request, uct_completion_t* completion);
+    // Returns when it is done.
+    ucs_status_t run(stream& on, copy_request&& request);
+
+    // A null stream stands for all of them.
+    ucs_status_t flush(stream* on, uct_completion_t* completion);
+    ucs_status_t fence(stream* on);
+
+    bool has_work() const { return has_work_.load(std::memory_order_relaxed); }
+    // Submits what is gathered and polls the engines. Returns how many operations ended.
+    unsigned poll();
+    // Calls back for the oldest ended operation; false if there is none. The callback may post,
+    // flush and close streams.
+    bool deliver_one();
+
+    int event_fd();
+    ucs_status_t arm();
+
+    // Waits for the engines. False if one is overdue: the scheduler must then be abandoned.
+    bool drain();
+
+private:
+    struct operation;
+
+    // The order within a stream, or across all of them.
+    struct ordering {
+        ordering() { ucs_list_head_init(&outstanding); }
+        ucs_list_link_t outstanding; // copies, oldest first
+        uint64_t fence = 0;          // copies before this one precede all that are posted from now
+        fifo<operation> flushes;
+    };
+
+    operation& new_operation(stream* on, uct_completion_t* completion);
+    void recycle(operation& done);
+    bool admit(operation& copy);
+    bool may_start(const operation& copy) const;
+    bool start(operation& copy);
+    void end(operation& copy);
+    void record_failure(operation& copy);
+    void release_flushes(ordering& order);
+    void settle();
+    ucs_status_t take_failure(stream* on);
+    void watch(steady::duration delay);
+    void keep_moving();
+
+    const transport user_;
+    const std::shared_ptr<runtime> host_;
+    std::mutex mutex_;
+    std::atomic<bool> has_work_{false};
+
+    recycler<operation> operations_;
+    mover mover_;
+    uint64_t next_sequence_ = 1;
+    size_t live_operations_ = 0;
+    unsigned ended_count_ = 0;
+    ordering all_;
+    std::list<stream> streams_;
+    std::vector<stream*> holding_; // streams with copies held behind a fence
+    fifo<operation> to_deliver_;
+    bool has_failure_ = false;
+    std::string last_error_;
+
+    file_descriptor event_fd_;
+    bool is_armed_ = false;
+    bool is_watched_ = false;
+    steady::duration poll_interval_{};
+    std::optional<background_timer> timer_;
+};
+
+} // namespace ucxze

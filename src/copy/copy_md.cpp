@@ -1,0 +1,224 @@
+#include "copy/copy_md.h"
+
+#include "base/setting.h"
+#include "ucx/host_library.h"
+
+#include <fcntl.h>
+
+namespace ucxze::copy
+{
+namespace
+{
+
+struct copy_registration : registration {
+    copy_registration(runtime& host, const void* address, size_t length)
+        : registration(host.memory, address, length)
+    {
+        if (memory.where.kind == memory_kind::pageable) {
+            pinnable.emplace(host.pinned, start, length);
+        }
+    }
+
+    std::optional<pins::registration> pinnable;
+    memory_owner allocated;
+};
+
+copy_registration* registration_of(uct_mem_h handle)
+{
+    return static_cast<copy_registration*>(static_cast<registration*>(handle));
+}
+
+} // namespace
+
+struct copy_md::entry_points {
+    static constexpr const char* name = "ze_cpy";
+
+    static copy_md& of(abi::md* handle) { return static_cast<copy_md&>(*handle); }
+
+    static ucs_status_t query(abi::md* handle, abi::md_attr* attributes) noexcept
+    {
+        abi::uct_md_base_md_query(attributes);
+        // With no key needed, UCP copies without registering. With no type cached, a registration
+        // ends when its owner unmaps it, and so never outlives the memory.
+        attributes->flags = UCT_MD_FLAG_REG | UCT_MD_FLAG_ALLOC;
+        attributes->reg_mem_types = all_memory_types;
+        attributes->access_mem_types = all_memory_types;
+        attributes->alloc_mem_types = gpu_memory_types;
+        attributes->detect_mem_types = gpu_memory_types;
+        attributes->dmabuf_mem_types =
+            of(handle).exports_dmabuf_ ? abi::bit(UCS_MEMORY_TYPE_ZE_DEVICE) : 0;
+        attributes->max_alloc = SIZE_MAX;
+        return UCS_OK;
+    }
+
+    static ucs_status_t allocate(abi::md* handle, size_t* length, void** address,
+                                 ucs_memory_type_t type, ucs_sys_device_t sys_device,
+                                 unsigned flags, const char* /*purpose*/,
+                                 uct_mem_h* allocated) noexcept
+    {
+        const auto work = [&] {
+            copy_md& self = of(handle);
+            if (from_ucx(type) == memory_kind::pageable || (flags & UCT_MD_MEM_FLAG_FIXED) != 0) {
+                return UCS_ERR_UNSUPPORTED;
+            }
+            const device* gpu = sys_device == UCS_SYS_DEVICE_ID_UNKNOWN
+                                    ? &self.default_device
+                                    : self.host().gpus.find(sys_device);
+            if (gpu == nullptr) {
+                throw error(UCS_ERR_NO_DEVICE,
+                            format("system device %u is not a Level Zero GPU", sys_device));
+            }
+            memory_owner memory = allocate_memory(from_ucx(type), *gpu, *length);
+            auto* made = new copy_registration(self.host(), memory.get(), *length);
+            *address = memory.get();
+            made->allocated = std::move(memory);
+            *allocated = static_cast<registration*>(made);
+            return UCS_OK;
+        };
+        return guarded(name, work,
+                       (flags & UCT_MD_MEM_FLAG_HIDE_ERRORS) != 0 ? UCS_LOG_LEVEL_DIAG
+                                                                  : UCS_LOG_LEVEL_ERROR);
+    }
+
+    static ucs_status_t free(abi::md* handle, uct_mem_h allocated) noexcept
+    {
+        return guarded(name, [&] {
+            const uintptr_t start = registration_of(allocated)->start;
+            delete registration_of(allocated);
+            if (process_life::driver_usable()) {
+                of(handle).host().memory.verify(start); // so that peers let go now
+            }
+            return UCS_OK;
+        });
+    }
+
+    static ucs_status_t register_memory(abi::md* handle, void* address, size_t length,
+                                        const abi::mem_reg_params* /*params*/,
+                                        uct_mem_h* registered) noexcept
+    {
+        return guarded(name, [&] {
+            *registered = static_cast<registration*>(
+                new copy_registration(of(handle).host(), address, length));
+            return UCS_OK;
+        });
+    }
+
+    static ucs_status_t deregister(abi::md* /*handle*/,
+                                   const abi::mem_dereg_params* params) noexcept
+    {
+        return guarded(name, [&] {
+            const dereg_request request(*params);
+            if (request.invalidates) {
+                return UCS_ERR_UNSUPPORTED;
+            }
+            delete registration_of(request.handle);
+            return UCS_OK;
+        });
+    }
+
+    static ucs_status_t query_memory(abi::md* handle, const void* pointer, size_t length,
+                                     abi::mem_attr* attributes) noexcept
+    {
+        return guarded(name, [&] {
+            const auto address = reinterpret_cast<uintptr_t>(pointer);
+            const allocation memory = of(handle).host().memory.verify_span(address, length);
+            if (memory.where.kind == memory_kind::pageable) {
+                return UCS_ERR_INVALID_ADDR; // UCP goes on to ask the next domain
+            }
+            of(handle).describe(memory, address, *attributes);
+            return UCS_OK;
+        });
+    }
+
+    static ucs_status_t detect(abi::md* handle, const void* pointer, size_t length,
+                               ucs_memory_type_t* type) noexcept
+    {
+        abi::mem_attr attributes{};
+        attributes.field_mask = UCT_MD_MEM_ATTR_FIELD_MEM_TYPE;
+        const ucs_status_t status = query_memory(handle, pointer, length, &attributes);
+        if (status == UCS_OK) {
+            *type = attributes.mem_type;
+        }
+        return status;
+    }
+
+    static constexpr abi::md_ops table{
+        .close = [](abi::md* handle) noexcept { delete &of(handle); },
+        .query = query,
+        .mem_alloc = allocate,
+        .mem_free = free,
+        .mem_advise = unsupported,
+        .mem_reg = register_memory,
+        .mem_dereg = deregister,
+        .mem_query = query_memory,
+        .mkey_pack = nothing_to_do,
+        .mem_attach = unsupported,
+        .detect_memory_type = detect,
+        .mem_elem_pack = unsupported,
+    };
+};
+
+copy_md::copy_md(abi::component& owner, const md_settings& config)
+    : md(owner, entry_points::table),
+      default_device(
+          pick_device("UCX_ZE_COPY_DEVICE_ORDINAL", config.device_ordinal, host().gpus.tiles())),
+      exports_dmabuf_(config.dmabuf != 0),
+      hides_cpu_accessible_types_(host_library::aborts_on_cpu_accessible_types())
+{
+}
+
+void copy_md::describe(const allocation& memory, uintptr_t address, abi::mem_attr& attributes) const
+{
+    // Only UCP asks for the flags. Where it would abort on the true type, it gets one that it
+    // leaves to us; as host memory it would go to process_vm_readv, which cannot read it.
+    const bool is_for_ucp = (attributes.field_mask & abi::mem_attr::field_mem_flags) != 0;
+    attributes.mem_type = is_for_ucp && hides_cpu_accessible_types_ ? UCS_MEMORY_TYPE_ZE_DEVICE
+                                                                    : to_ucx(memory.where.kind);
+    attributes.sys_dev =
+        memory.where.on_gpu() ? memory.where.owner->sys_device : UCS_SYS_DEVICE_ID_UNKNOWN;
+    attributes.base_address = reinterpret_cast<void*>(memory.base);
+    attributes.alloc_length = memory.size;
+    attributes.dmabuf_fd = UCT_DMABUF_FD_INVALID;
+    attributes.dmabuf_offset = 0;
+
+    constexpr uint64_t dmabuf_fields =
+        UCT_MD_MEM_ATTR_FIELD_DMABUF_FD | UCT_MD_MEM_ATTR_FIELD_DMABUF_OFFSET;
+    if ((attributes.field_mask & dmabuf_fields) == 0 || !exports_dmabuf_ || !memory.shareable) {
+        return;
+    }
+    const dmabuf exported = host().buffers.export_allocation(memory, false);
+    attributes.dmabuf_offset = exported.offset + (address - memory.base);
+    if ((attributes.field_mask & UCT_MD_MEM_ATTR_FIELD_DMABUF_FD) != 0) {
+        attributes.dmabuf_fd = fcntl(exported.fd.get(), F_DUPFD_CLOEXEC, 0); // the caller closes it
+        if (attributes.dmabuf_fd < 0) {
+            throw_errno("duplicating a dma-buf");
+        }
+    }
+}
+
+abi::component copy_md::make_component()
+{
+    abi::component made = ucxze::make_component(
+        entry_points::name,
+        make_setting_table(
+            "ze_cpy memory domain", "ZE_COPY_", sizeof(md_settings),
+            {
+                {"DEVICE_ORDINAL", "0",
+                 "The device, counting tiles, that UCX lists and allocates on unless asked for\n"
+                 "another. Copies run on the device that owns the buffer.",
+                 offsetof(md_settings, device_ordinal), setting_types::index},
+                {"DMABUF", "y", "Offer device memory to network cards as a dma-buf.",
+                 offsetof(md_settings, dmabuf), setting_types::yes_no},
+            }));
+    made.md_open = open_md<copy_md, md_settings>;
+    made.rkey_unpack = [](abi::component*, const void*, const abi::rkey_unpack_params*,
+                          uct_rkey_t* key, void** handle) noexcept {
+        *key = 0;
+        *handle = nullptr;
+        return UCS_OK;
+    };
+    made.rkey_release = nothing_to_do;
+    return made;
+}
+
+} // namespace ucxze::copy

@@ -1,0 +1,45 @@
+// A peer's allocation, imported here. The cache and each copy in flight own it; when the last of
+// them lets go, the import is closed and the exporter is told.
+#pragma once
+
+#include "base/runtime.h"
+#include "base/transfer.h"
+#include "ipc/switchboard.h"
+
+namespace ucxze::ipc
+{
+
+class lease : public resource
+{
+public:
+    // `where` names the device to import on. Without an fd, the memory is this process's own.
+    lease(runtime& host, std::shared_ptr<channel> exporter, const message& grant,
+          file_descriptor fd, const place& where);
+
+    // `address` is the exporter's.
+    static buffer buffer_at(std::shared_ptr<const lease> self, uintptr_t address, size_t bytes);
+
+    uintptr_t end() const { return base + size; }
+
+    const uint64_t id;
+    const uintptr_t base;
+    const size_t size;
+    const uint64_t stamp;
+    const uint32_t epoch;
+    std::atomic<bool> is_revoked{false};
+
+private:
+    // First in and last out, so that the exporter hears of a failed import too.
+    struct notice {
+        ~notice() { exporter->send({.type = message_type::release, .lease = id}); }
+        std::shared_ptr<channel> exporter;
+        uint64_t id;
+    } notice_;
+
+    allocation memory_;
+    size_t offset_ = 0;
+    std::shared_ptr<const view> on_device_;
+    std::shared_ptr<const view> on_cpu_;
+};
+
+} // namespace ucxze::ipc

@@ -1,0 +1,58 @@
+#include "ipc/remote_key.h"
+
+#include <algorithm>
+#include <cinttypes>
+
+namespace ucxze::ipc
+{
+
+// After that UCP takes another route, which completes when the peer runs again.
+constexpr auto unpack_patience = std::chrono::milliseconds(900);
+
+remote_key::remote_key(const std::shared_ptr<importer>& imports, const packed_key& key,
+                       const device* near)
+    : imports_(imports), key_(key), near_(near), uses_(imports->acquire(key, near, unpack_patience))
+{
+}
+
+remote_key::~remote_key()
+{
+    if (const std::shared_ptr<importer> imports = imports_.lock();
+        imports && !process_life::is_forked_child()) {
+        imports->release(uses_);
+    }
+}
+
+void remote_key::check_range(uintptr_t address, size_t bytes) const
+{
+    const size_t offset = address - key_.start;
+    if (offset > key_.length || bytes > key_.length - offset) {
+        throw error(UCS_ERR_INVALID_ADDR,
+                    format("%zu bytes at 0x%" PRIxPTR " lie outside the key's %" PRIu64
+                           " bytes at 0x%" PRIx64,
+                           bytes, address, key_.length, key_.start));
+    }
+}
+
+std::pair<buffer, size_t> remote_key::locate(uintptr_t address, size_t bytes,
+                                             steady::duration patience)
+{
+    // A fresh lease can be revoked at once, by the invalidation of another key to its memory.
+    constexpr int most_renewals = 8;
+    const std::lock_guard lock(mutex_);
+    for (int renewals = 0;; ++renewals) {
+        const importer::use& covering =
+            *std::ranges::upper_bound(uses_, address, {}, &importer::use::end);
+        if (std::shared_ptr<const lease> held = covering.held.lock(); held && !held->is_revoked) {
+            bytes = std::min(bytes, covering.end - address);
+            return {lease::buffer_at(std::move(held), address, bytes), bytes};
+        }
+        const std::shared_ptr<importer> imports = imports_.lock();
+        if (!imports || renewals == most_renewals) {
+            throw error(UCS_ERR_INVALID_ADDR, "the remote key has been revoked");
+        }
+        imports->release(std::exchange(uses_, imports->acquire(key_, near_, patience)));
+    }
+}
+
+} // namespace ucxze::ipc

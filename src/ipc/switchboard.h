@@ -1,0 +1,87 @@
+// Unix sockets served on UCS's async thread. Nothing here ever waits for a peer.
+#pragma once
+
+#include "base/background.h"
+#include "base/fd_budget.h"
+#include "ipc/wire.h"
+
+#include <deque>
+#include <map>
+#include <mutex>
+
+namespace ucxze::ipc
+{
+
+class channel
+{
+public:
+    channel(uint64_t id, file_descriptor socket, fd_budget::share share, int epoll_fd);
+
+    // From any thread. A message to a closed channel is dropped; its end reports that.
+    void send(const message& content, file_descriptor attached = {});
+    // The switchboard then reports the channel's end.
+    void hang_up();
+
+    const uint64_t id;
+
+private:
+    friend class switchboard;
+    enum class outcome { received, nothing, ended };
+
+    outcome receive(message& content, file_descriptor& attached);
+    void send_queued();
+    void close();
+
+    const int epoll_fd_;
+    std::mutex mutex_;
+    file_descriptor socket_;
+    fd_budget::share share_;
+    std::deque<std::pair<message, file_descriptor>> outbox_;
+    bool awaits_room_ = false;
+};
+
+class switchboard
+{
+public:
+    // Called on the async thread, with no lock of the switchboard held.
+    class owner
+    {
+    public:
+        virtual void on_accepted(file_descriptor /*socket*/) {}
+        virtual void on_message(channel& from, const message& content,
+                                file_descriptor attached) = 0;
+        virtual void on_ended(channel& ended) = 0;
+
+    protected:
+        ~owner() = default;
+    };
+
+    switchboard(owner& served, fd_budget& fds);
+    switchboard(const switchboard&) = delete;
+    switchboard& operator=(const switchboard&) = delete;
+    ~switchboard();
+
+    void listen(const socket_address& address);
+    // Empty if nobody listens there.
+    static file_descriptor connect(const socket_address& address);
+    // Throws if the other end is another user's, or the budget is spent.
+    std::shared_ptr<channel> add(file_descriptor socket);
+    // Ends a channel at once. Only for the async thread.
+    void drop(channel& dropped);
+
+private:
+    void dispatch();
+    void accept_all(int listener);
+    void serve(channel& ready);
+
+    owner& owner_;
+    fd_budget& fds_;
+    file_descriptor epoll_;
+    std::mutex mutex_;
+    uint64_t next_id_ = 0;
+    std::map<uint64_t, file_descriptor> listeners_;
+    std::map<uint64_t, std::shared_ptr<channel>> channels_;
+    std::optional<background_handler> handler_;
+};
+
+} // namespace ucxze::ipc

@@ -1,0 +1,373 @@
+#include "ucx/iface.h"
+
+#include "ucx/host_library.h"
+
+#include <ucs/sys/uid.h>
+#include <unistd.h>
+
+#include <cinttypes>
+#include <cstring>
+
+namespace ucxze
+{
+namespace
+{
+
+// Addresses come unaligned.
+template <typename Value>
+Value read_address(const void* packed)
+{
+    Value value;
+    std::memcpy(&value, packed, sizeof(value));
+    return value;
+}
+
+template <typename Value>
+ucs_status_t write_address(void* packed, const Value& value)
+{
+    std::memcpy(packed, &value, sizeof(value));
+    return UCS_OK;
+}
+
+bool is_opened_by_ucp(const uct_iface_params_t& params)
+{
+    return (params.field_mask & UCT_IFACE_PARAM_FIELD_ERR_HANDLER) != 0 &&
+           host_library::is_in_ucp(reinterpret_cast<const void*>(params.err_handler));
+}
+
+iface_address new_address(const abi::md& domain)
+{
+    static std::atomic<uint32_t> instances;
+    return {static_cast<const md&>(domain).shared->process_id, instances++, getpid()};
+}
+
+} // namespace
+
+ep::ep(iface& owner, const iface_address& peer)
+    : abi::base_ep{{&owner.super}}, owner(owner), peer(peer),
+      stream(owner.work().open_stream(peer.process_id == owner.address_.process_id
+                                          ? "this process"
+                                          : format("peer process %d", peer.pid)))
+{
+}
+
+ep::~ep()
+{
+    if (failure_ != UCS_OK) {
+        ucs_callbackq_remove_oneshot(&owner.worker_->progress_q, this, returning<1>{}, nullptr);
+    }
+    owner.work().close_stream(stream);
+}
+
+void ep::report_failure(ucs_status_t status)
+{
+    if (failure_ != UCS_OK) {
+        return;
+    }
+    failure_ = status;
+    const auto report = [](void* argument) noexcept {
+        auto& self = *static_cast<ep*>(argument);
+        abi::uct_iface_handle_ep_err(self.super.iface, &self.super, self.failure_);
+        return 1U;
+    };
+    ucs_callbackq_add_oneshot(&owner.worker_->progress_q, this, report, this);
+}
+
+struct iface::entry_points {
+    template <typename Work>
+    static ucs_status_t with(uct_iface_h handle, Work work) noexcept
+    {
+        iface& self = of(handle);
+        return guarded(self.name(), [&] { return work(self); });
+    }
+
+    static ucs_status_t query(uct_iface_h handle, uct_iface_attr_t* attributes) noexcept
+    {
+        iface& self = of(handle);
+        abi::uct_base_iface_query(&self, attributes);
+        attributes->device_addr_len = sizeof(uint64_t);
+        attributes->iface_addr_len = sizeof(iface_address);
+        attributes->ctl_device = UCS_SYS_DEVICE_ID_UNKNOWN;
+        auto& can = attributes->cap;
+        can.flags = UCT_IFACE_FLAG_CONNECT_TO_IFACE | UCT_IFACE_FLAG_PUT_ZCOPY |
+                    UCT_IFACE_FLAG_GET_ZCOPY | UCT_IFACE_FLAG_PENDING;
+        // Nothing is ever received, but UCP with tags and wake-up takes no lane that lacks the
+        // event.
+        can.event_flags =
+            UCT_IFACE_FLAG_EVENT_SEND_COMP | UCT_IFACE_FLAG_EVENT_RECV | UCT_IFACE_FLAG_EVENT_FD;
+        can.put.max_zcopy = can.get.max_zcopy = SIZE_MAX;
+        can.put.max_iov = can.get.max_iov = 1;
+        can.put.opt_zcopy_align = can.get.opt_zcopy_align = 1;
+        can.put.align_mtu = can.get.align_mtu = 1;
+        const route_cost cost =
+            self.estimate(direction::put, false, memory_kind::device, memory_kind::device).value();
+        attributes->overhead = cost.overhead;
+        attributes->latency = {cost.latency, 0};
+        attributes->bandwidth = {.dedicated = cost.bandwidth, .shared = 0};
+        self.describe(*attributes);
+        return UCS_OK;
+    }
+
+    static ucs_status_t estimate_perf(uct_iface_h handle, abi::perf_attr* perf) noexcept
+    {
+        using abi::ep_operation;
+        using abi::perf_attr;
+        const auto has = [perf](uint64_t field) { return (perf->field_mask & field) != 0; };
+        const auto kind = [&](uint64_t field, const ucs_memory_type_t& type) {
+            return has(field) && type != UCS_MEMORY_TYPE_UNKNOWN ? from_ucx(type)
+                                                                 : memory_kind::device;
+        };
+        const ep_operation operation =
+            has(perf_attr::field_operation) ? perf->operation : ep_operation::put_zcopy;
+        const bool is_get =
+            operation == ep_operation::get_short || operation == ep_operation::get_zcopy;
+        const std::optional<route_cost> cost = of(handle).estimate(
+            is_get ? direction::get : direction::put,
+            operation == ep_operation::get_short || operation == ep_operation::put_short,
+            kind(perf_attr::field_local_memory_type, perf->local_memory_type),
+            kind(perf_attr::field_remote_memory_type, perf->remote_memory_type));
+        if (!cost) {
+            return UCS_ERR_UNSUPPORTED;
+        }
+        perf->send_pre_overhead = cost->overhead;
+        perf->send_post_overhead = 0;
+        perf->recv_overhead = 0;
+        perf->bandwidth = perf->path_bandwidth = {.dedicated = cost->bandwidth, .shared = 0};
+        perf->latency = {cost->latency, 0};
+        perf->max_inflight_eps = SIZE_MAX;
+        perf->flags = 0;
+        return UCS_OK;
+    }
+
+    static int is_reachable(uct_iface_h handle, const abi::reachable_params* params) noexcept
+    {
+        using abi::reachable_params;
+        const char* cause = nullptr;
+        if ((params->field_mask & reachable_params::field_iface_addr) == 0 ||
+            params->iface_addr == nullptr) {
+            cause = "no interface address";
+        } else if ((params->field_mask & reachable_params::field_device_addr) != 0 &&
+                   params->device_addr != nullptr &&
+                   read_address<uint64_t>(params->device_addr) != ucs_get_system_id()) {
+            cause = "another node";
+        } else {
+            cause = of(handle).why_unreachable(read_address<iface_address>(params->iface_addr));
+        }
+        if (cause != nullptr) {
+            abi::uct_iface_fill_info_str_buf(params, "%s", cause);
+        }
+        return cause == nullptr ? 1 : 0;
+    }
+
+    static int is_connected(uct_ep_h handle, const abi::connected_params* params) noexcept
+    {
+        const bool is_same =
+            (params->field_mask & abi::connected_params::field_iface_addr) != 0 &&
+            std::memcmp(params->iface_addr, &ep::of(handle).peer, sizeof(iface_address)) == 0;
+        return is_same ? 1 : 0;
+    }
+
+    static ucs_status_t create_ep(const uct_ep_params_t* params, uct_ep_h* created) noexcept
+    {
+        return with(params->iface, [&](iface& self) {
+            if ((params->field_mask & UCT_EP_PARAM_FIELD_IFACE_ADDR) == 0 ||
+                params->iface_addr == nullptr) {
+                throw error(UCS_ERR_INVALID_PARAM,
+                            "an endpoint needs its peer's interface address");
+            }
+            const auto peer = read_address<iface_address>(params->iface_addr);
+            if (const char* cause = self.why_unreachable(peer)) {
+                throw error(UCS_ERR_UNREACHABLE, format("the peer is %s", cause));
+            }
+            *created = &(new ep(self, peer))->super;
+            return UCS_OK;
+        });
+    }
+
+    static unsigned progress(uct_iface_h handle) noexcept
+    {
+        unsigned count = 0;
+        if (of(handle).work().has_work()) {
+            with(handle, [&count](iface& self) {
+                count = self.progress();
+                return UCS_OK;
+            });
+        }
+        return count;
+    }
+
+    static void close(uct_iface_h handle) noexcept
+    {
+        iface& self = of(handle);
+        abi::uct_base_iface_progress_disable(handle, UCT_PROGRESS_SEND | UCT_PROGRESS_RECV);
+        if (!std::exchange(self.is_closing_, true) && self.callback_depth_ == 0) {
+            delete &self;
+        }
+    }
+
+    static constexpr abi::iface_internal_ops internal{
+        .iface_query_v2 = abi::uct_iface_base_query_v2,
+        .iface_estimate_perf = estimate_perf,
+        .iface_vfs_refresh = nothing_to_do,
+        .ep_query = unsupported,
+        .ep_invalidate = unsupported,
+        .ep_connect_to_ep_v2 = unsupported,
+        .iface_is_reachable_v2 = is_reachable,
+        .ep_is_connected = is_connected,
+        .ep_get_device_ep = unsupported,
+        .ep_put_sgl_zcopy = unsupported,
+    };
+};
+
+uct_iface_ops_t iface::common_ops()
+{
+    using calls = entry_points;
+    uct_iface_ops_t ops{};
+    ops.ep_put_short = unsupported;
+    ops.ep_get_short = unsupported;
+    ops.ep_check = unsupported;
+    // No operation is ever refused for want of resources, so none has to pend.
+    ops.ep_pending_add = returning<UCS_ERR_BUSY>{};
+    ops.ep_pending_purge = nothing_to_do;
+    ops.ep_flush = [](uct_ep_h handle, unsigned, uct_completion_t* completion) noexcept {
+        return calls::with(handle->iface, [&](iface& self) {
+            return self.work().flush(&ep::of(handle).stream, completion);
+        });
+    };
+    ops.iface_flush = [](uct_iface_h handle, unsigned, uct_completion_t* completion) noexcept {
+        return calls::with(handle,
+                           [&](iface& self) { return self.work().flush(nullptr, completion); });
+    };
+    ops.ep_fence = [](uct_ep_h handle, unsigned) noexcept {
+        return calls::with(handle->iface,
+                           [&](iface& self) { return self.work().fence(&ep::of(handle).stream); });
+    };
+    ops.iface_fence = [](uct_iface_h handle, unsigned) noexcept {
+        return calls::with(handle, [](iface& self) { return self.work().fence(nullptr); });
+    };
+    ops.ep_create = calls::create_ep;
+    ops.ep_destroy = [](uct_ep_h handle) noexcept { delete &ep::of(handle); };
+    ops.iface_progress_enable = abi::uct_base_iface_progress_enable;
+    ops.iface_progress_disable = abi::uct_base_iface_progress_disable;
+    ops.iface_progress = calls::progress;
+    ops.iface_event_fd_get = [](uct_iface_h handle, int* fd) noexcept {
+        return calls::with(handle, [fd](iface& self) {
+            *fd = self.work().event_fd();
+            return UCS_OK;
+        });
+    };
+    ops.iface_event_arm = [](uct_iface_h handle, unsigned) noexcept {
+        return calls::with(handle, [](iface& self) { return self.work().arm(); });
+    };
+    ops.iface_close = calls::close;
+    ops.iface_query = calls::query;
+    ops.iface_get_device_address = [](uct_iface_h, uct_device_addr_t* packed) noexcept {
+        return write_address(packed, ucs_get_system_id());
+    };
+    ops.iface_get_address = [](uct_iface_h handle, uct_iface_addr_t* packed) noexcept {
+        return write_address(packed, of(handle).address_);
+    };
+    ops.iface_is_reachable = abi::uct_base_iface_is_reachable;
+    return ops;
+}
+
+iface::iface(transport which, const uct_iface_ops_t& ops, const arguments& opened,
+             size_t most_batches, size_t most_callbacks)
+    : abi::base_iface{}, serves_ucp(is_opened_by_ucp(*opened.params)),
+      host_(static_cast<md*>(opened.domain)->host()), address_(new_address(*opened.domain)),
+      transport_(which), worker_(opened.worker), most_callbacks_(most_callbacks),
+      work_(std::make_unique<scheduler>(which, session_->host, most_batches))
+{
+    int initialised_levels = 1;
+    const ucs_status_t status = abi::uct_base_iface_t_init(
+        this, &abi::uct_base_iface_t_class, &initialised_levels, &ops, &entry_points::internal,
+        opened.domain, opened.worker, opened.params, opened.config);
+    if (status != UCS_OK) {
+        throw error(status, format("UCX refused the interface: %s", ucs_status_string(status)));
+    }
+}
+
+iface::~iface()
+{
+    const bool is_drained = !process_life::is_forked_child() && work_->drain();
+    // UCP closes its interfaces last, when its requests can no longer take a callback.
+    while (!serves_ucp && !process_life::is_forked_child() && work_->deliver_one()) {
+    }
+    if (!is_drained) {
+        abandon(std::move(work_));
+    }
+    ucs_class_call_cleanup_chain(&abi::uct_base_iface_t_class, static_cast<abi::base_iface*>(this),
+                                 -1);
+}
+
+unsigned iface::progress()
+{
+    const unsigned ended = work_->poll();
+    ++callback_depth_;
+    for (size_t left = std::min<size_t>(ended, most_callbacks_); left > 0 && !is_closing_; --left) {
+        work_->deliver_one();
+    }
+    if (--callback_depth_ == 0 && is_closing_) {
+        delete this; // a callback has closed the interface
+    }
+    return ended;
+}
+
+buffer iface::classify(uintptr_t address, size_t bytes, const registration* registered) const
+{
+    if (registered != nullptr && registered->covers(address, bytes) &&
+        registered->memory.contains(address, bytes)) {
+        return buffer::within(registered->memory, address, bytes);
+    }
+    if (serves_ucp) {
+        if (const std::optional<allocation> known = host_.memory.recall(address)) {
+            return buffer::within(*known, address, bytes);
+        }
+        if (host_.pinned.is_registered(address)) {
+            return buffer::within({}, address, bytes);
+        }
+    }
+    const allocation memory = host_.memory.verify_span(address, bytes);
+    if (!memory.contains(address, bytes)) {
+        throw error(UCS_ERR_INVALID_ADDR,
+                    format("%zu bytes at 0x%" PRIxPTR
+                           " overrun the allocation of %zu bytes at 0x%" PRIxPTR,
+                           bytes, address, memory.size, memory.base));
+    }
+    return buffer::within(memory, address, bytes);
+}
+
+std::pair<buffer, size_t> iface::classify(const uct_iov_t* iov, size_t count) const
+{
+    if (count > 1 || (count == 1 && iov->count > 1 && iov->stride != iov->length)) {
+        throw error(UCS_ERR_INVALID_PARAM,
+                    "an operation takes one contiguous buffer (max_iov is 1)");
+    }
+    const size_t bytes = count == 0 ? 0 : iov->length * iov->count;
+    if (bytes == 0) {
+        return {};
+    }
+    return {classify(reinterpret_cast<uintptr_t>(iov->buffer), bytes,
+                     static_cast<const registration*>(iov->memh)),
+            bytes};
+}
+
+route_cost iface::cost_between(direction way, memory_kind local, const device& local_gpu,
+                               memory_kind remote, const device& remote_gpu, bool may_map) const
+{
+    const auto place_of = [](memory_kind kind, const device& gpu) {
+        const bool on_gpu = kind == memory_kind::device || kind == memory_kind::shared;
+        return place{kind, false, on_gpu ? &gpu : nullptr,
+                     kind == memory_kind::pageable ? nullptr : gpu.home};
+    };
+    place from = place_of(local, local_gpu);
+    place to = place_of(remote, remote_gpu);
+    if (way == direction::get) {
+        std::swap(from, to);
+    }
+    const route_facts facts{.peers_reach = true,
+                            .cpu_mapped = may_map && host_.probed.may_map(remote_gpu)};
+    return cost_of(choose_route(from, to, 1, facts, host_.config), host_.config);
+}
+
+} // namespace ucxze

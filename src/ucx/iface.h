@@ -1,0 +1,138 @@
+// What the interfaces and endpoints of both transports share.
+#pragma once
+
+#include "base/scheduler.h"
+#include "ucx/md.h"
+
+namespace ucxze
+{
+
+struct iface_address {
+    uint64_t process_id;
+    uint32_t instance;
+    int32_t pid; // for messages only: containers repeat pids
+};
+
+enum class direction { put, get };
+
+class iface;
+
+class ep : public abi::base_ep
+{
+public:
+    ep(iface& owner, const iface_address& peer);
+    ep(const ep&) = delete;
+    ep& operator=(const ep&) = delete;
+    ~ep();
+
+    static ep& of(uct_ep_h handle)
+    {
+        return static_cast<ep&>(*reinterpret_cast<abi::base_ep*>(handle));
+    }
+
+    // Calls the interface's error handler from the worker's next progress, once.
+    void report_failure(ucs_status_t status);
+
+    iface& owner;
+    const iface_address peer;
+    scheduler::stream& stream;
+
+private:
+    ucs_status_t failure_ = UCS_OK;
+};
+
+class iface : public abi::base_iface
+{
+public:
+    struct arguments {
+        abi::md* domain;
+        uct_worker_h worker;
+        const uct_iface_params_t* params;
+        const abi::iface_config* config;
+    };
+
+    iface(const iface&) = delete;
+    iface& operator=(const iface&) = delete;
+    virtual ~iface();
+
+    static iface& of(uct_iface_h handle)
+    {
+        return static_cast<iface&>(*reinterpret_cast<abi::base_iface*>(handle));
+    }
+
+    // Everything but the puts and gets.
+    static uct_iface_ops_t common_ops();
+
+    const char* name() const { return name_of(transport_); }
+    scheduler& work() const { return *work_; }
+
+    // A buffer of this process. Throws if it overruns its allocation.
+    buffer classify(uintptr_t address, size_t bytes,
+                    const registration* registered = nullptr) const;
+    // The one buffer of a zero-copy operation, with its length.
+    std::pair<buffer, size_t> classify(const uct_iov_t* iov, size_t count) const;
+
+    static copy_request request(direction way, buffer local, buffer remote, size_t bytes)
+    {
+        return way == direction::put ? copy_request{std::move(local), std::move(remote), bytes}
+                                     : copy_request{std::move(remote), std::move(local), bytes};
+    }
+
+    // UCP has detected each buffer that it hands us, in the same message, or holds its
+    // registration.
+    const bool serves_ucp;
+
+protected:
+    iface(transport which, const uct_iface_ops_t& ops, const arguments& opened, size_t most_batches,
+          size_t most_callbacks);
+
+    // Adds what is particular to the transport.
+    virtual void describe(uct_iface_attr_t& attributes) const = 0;
+    // Null if the peer, on this node, can be reached.
+    virtual const char* why_unreachable(const iface_address& peer) const = 0;
+    // Empty if the transport should not be used for such a pair.
+    virtual std::optional<route_cost> estimate(direction way, bool is_short, memory_kind local,
+                                               memory_kind remote) const = 0;
+
+    // The cost of the route between two kinds of memory, on these devices if they are on one.
+    route_cost cost_between(direction way, memory_kind local, const device& local_gpu,
+                            memory_kind remote, const device& remote_gpu, bool may_map) const;
+
+    runtime& host_;
+    const iface_address address_;
+
+private:
+    friend class ep;
+    struct entry_points;
+
+    unsigned progress();
+
+    const transport transport_;
+    uct_worker_h worker_;
+    const size_t most_callbacks_;
+    const shared_instance<session> session_;
+    std::unique_ptr<scheduler> work_;
+    unsigned callback_depth_ = 0;
+    bool is_closing_ = false;
+};
+
+// A transport's entry for UCX. Its settings start with abi::iface_config.
+template <typename Iface>
+abi::tl make_transport(transport which, decltype(abi::tl::query_devices) query_devices,
+                       const ucs_config_global_list_entry_t& settings)
+{
+    abi::tl made{};
+    std::snprintf(made.name, sizeof(made.name), "%s", name_of(which));
+    made.query_devices = query_devices;
+    made.iface_open = [](abi::md* domain, uct_worker_h worker, const uct_iface_params_t* params,
+                         const abi::iface_config* config, uct_iface_h* opened) noexcept {
+        return guarded(domain->component->name, [&] {
+            *opened = &(new Iface({domain, worker, params, config}))->super;
+            return UCS_OK;
+        });
+    };
+    made.config = settings;
+    return made;
+}
+
+} // namespace ucxze

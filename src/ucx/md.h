@@ -1,0 +1,78 @@
+// What the memory domains of both transports share.
+#pragma once
+
+#include "base/shared_instance.h"
+#include "ucx/abi.h"
+#include "ucx/boundary.h"
+#include "ucx/session.h"
+
+namespace ucxze
+{
+
+constexpr uint64_t gpu_memory_types = abi::bit(UCS_MEMORY_TYPE_ZE_HOST) |
+                                      abi::bit(UCS_MEMORY_TYPE_ZE_DEVICE) |
+                                      abi::bit(UCS_MEMORY_TYPE_ZE_MANAGED);
+constexpr uint64_t all_memory_types = gpu_memory_types | abi::bit(UCS_MEMORY_TYPE_HOST);
+
+ucs_memory_type_t to_ucx(memory_kind kind);
+// A type that is not Level Zero's counts as pageable.
+memory_kind from_ucx(ucs_memory_type_t type);
+
+// What a uct_mem_h points to.
+struct registration {
+    registration(memory_map& map, const void* address, size_t length)
+        : start(reinterpret_cast<uintptr_t>(address)), length(length),
+          memory(map.verify_span(start, length))
+    {
+    }
+
+    bool covers(uintptr_t address, size_t bytes) const
+    {
+        return address - start <= length && bytes <= length - (address - start);
+    }
+
+    const uintptr_t start;
+    const size_t length;
+    const allocation memory;
+    ledger::entry<object_kind::registration> counted;
+};
+
+struct dereg_request {
+    // Throws if there is no handle.
+    explicit dereg_request(const abi::mem_dereg_params& params);
+
+    uct_mem_h handle;
+    bool invalidates;
+    uct_completion_t* completion;
+};
+
+class md : public abi::md
+{
+public:
+    md(abi::component& owner, const abi::md_ops& table) : abi::md{&table, &owner} {}
+
+    runtime& host() const { return *shared->host; }
+
+    // The device with that number among `candidates`, or the first after one message.
+    static const device& pick_device(const char* variable, unsigned ordinal,
+                                     const std::vector<const device*>& candidates);
+
+    const shared_instance<session> shared;
+};
+
+template <typename Domain, typename Settings>
+ucs_status_t open_md(abi::component* owner, const char* /*name*/, const void* config,
+                     abi::md** opened) noexcept
+{
+    return guarded(owner->name, [&] {
+        *opened = new Domain(*owner, *static_cast<const Settings*>(config));
+        return UCS_OK;
+    });
+}
+
+// A component with one memory domain where there is a GPU and none elsewhere, and its transport.
+// The caller adds md_open and the remote key functions.
+abi::component make_component(const char* name, const ucs_config_global_list_entry_t& md_settings);
+void register_component(abi::component& component, abi::tl& transport);
+
+} // namespace ucxze
