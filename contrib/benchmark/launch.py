@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Self
 
 _PREFIX = "bench: "
 _LOG_STAMP = re.compile(r"^\[[\d.]+\] +\[.*?\]")
@@ -77,7 +78,7 @@ class Launch:
         )
         self._children.append(child)
 
-    def __enter__(self) -> "Launch":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

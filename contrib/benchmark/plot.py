@@ -12,6 +12,7 @@ _COLUMNS = 4
 _WIDTH, _HEIGHT = 290, 220
 _LEFT, _RIGHT, _TOP, _BOTTOM = 54, 26, 40, 28
 _LEGEND_HEIGHT = 30
+_FONT = 'font-family="sans-serif" font-size="11"'
 # A CPU copy can beat every submission many times over; such a line runs along the top.
 _MOST_SHOWN = 2
 _COLOURS = ("#0072b2", "#000000", "#999999", "#d55e00", "#009e73", "#cc79a7", "#e69f00")
@@ -84,8 +85,7 @@ def as_svg(comparisons: list[Comparison]) -> str:
     width = _COLUMNS * _WIDTH
     height = _LEGEND_HEIGHT + math.ceil(len(panels) / _COLUMNS) * _HEIGHT
     shapes = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}"'
-        ' font-family="sans-serif" font-size="11">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" {_FONT}>',
         f'<rect width="{width}" height="{height}" fill="white"/>',
         _text(8, 18, "Speed as a share of the limit"),
     ]

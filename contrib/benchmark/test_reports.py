@@ -75,13 +75,13 @@ class Comparisons(unittest.TestCase):
 
 class Files(unittest.TestCase):
     name = 'A=<b>|"c",&'
-    results = [timed(PINNED, name, 7.5), timed(PINNED._replace(size=MIB), name, 2)]
+    results = timed(PINNED, name, 7.5), timed(PINNED._replace(size=MIB), name, 2)
 
     def test_csv_keeps_everything(self) -> None:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "bench.csv")
             write_csv(path, self.results)
-            self.assertEqual(read_csv(path), self.results)
+            self.assertEqual(read_csv(path), list(self.results))
 
     def test_a_users_text_stays_text(self) -> None:
         comparisons = compare(self.results)
