@@ -40,6 +40,7 @@ def make_runner(options: argparse.Namespace) -> Runner:
         contenders=options.contenders,
         variants=variants,
         seconds=options.time,
+        passes=options.passes,
         timeout=options.timeout,
         verbose=options.verbose,
     )

@@ -11,7 +11,7 @@ from rows import DEFAULT_SIZES, DEFAULT_WINDOWS, DRIVERS, INTERFACES, OURS, ROW_
 from sizes import parse_sizes
 
 _CONTENDERS = list(dict.fromkeys(one.name for row in ROWS for one in row.contenders))
-_MOST_IN_FLIGHT = 65536
+_LARGEST_COUNT = 4096
 
 
 def _names(known: Iterable[str]) -> Callable[[str], list[str]]:
@@ -28,11 +28,14 @@ def _names(known: Iterable[str]) -> Callable[[str], list[str]]:
     return parse
 
 
+def _count(text: str) -> int:
+    if not (text.strip().isdecimal() and 0 < int(text) <= _LARGEST_COUNT):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a number from 1 to {_LARGEST_COUNT}")
+    return int(text)
+
+
 def _windows(text: str) -> list[int]:
-    items = [item.strip() for item in text.split(",")]
-    if not all(item.isdecimal() and 0 < int(item) <= _MOST_IN_FLIGHT for item in items):
-        raise argparse.ArgumentTypeError(f"'{text}' is not a list of 1 to {_MOST_IN_FLIGHT}")
-    return [int(item) for item in items]
+    return [_count(item) for item in text.split(",")]
 
 
 def _seconds(text: str) -> float:
@@ -93,6 +96,7 @@ def parse_options() -> argparse.Namespace:
     add("--sizes", type=parse_sizes, metavar="LIST", help="such as 8,4K,1M..16M")
     add("--windows", type=_windows, metavar="LIST", help="copies in flight (default: 1,64)")
     add("--time", type=_seconds, default=0.02, help="for each point (default: 20ms)")
+    add("--passes", type=_count, default=1, help="repeat the run and pool its samples")
     add("--timeout", type=_seconds, default=15, help="silence that counts as a hang (default: 15s)")
     add(
         "--set",

@@ -1,5 +1,7 @@
 """Turns the chosen rows into as few processes as possible, and collects their results."""
 
+import math
+import os
 import sys
 import time
 from collections import Counter
@@ -14,6 +16,7 @@ from rows import MOST_BYTES_IN_FLIGHT, RAW, RAW_STYLES, Contender, Row
 # After this many failures, a contender's other sizes for that row and interface are not run.
 _PATIENCE = 2
 _PROGRESS_SECONDS = 3
+_CORES = len(os.sched_getaffinity(0))
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Choices:
     contenders: list[str]
     variants: list[Contender]
     seconds: float
+    passes: int
     timeout: float
     verbose: bool
 
@@ -73,11 +77,13 @@ class Runner:
         return list(self._results.values())
 
     def run(self) -> None:
-        jobs = self._plan()
+        jobs = self._plan() * self._choices.passes
         total, done, start = sum(len(job.points) for job in jobs), 0, time.monotonic()
         if total == 0:
             raise ValueError("the chosen rows, interfaces and contenders leave nothing to measure")
-        _say(f"{total} points on {self._hardware} ({self._machine.driver} driver)")
+        _say(f"points to measure: {total}, on {self._hardware} ({self._machine.driver} driver)")
+        if (load := os.getloadavg()[0]) > _CORES - 1:
+            _say(f"the machine is busy (load {load:.1f}): the times will be unsteady")
         last_shown = 0.0
         for job in jobs:
             for point in self._run_job(job):
@@ -88,8 +94,9 @@ class Runner:
                     label = f"{point.contender.name} {point.row.name} {point.case.interface}"
                     _say(f"[{100 * done // total:3}% {elapsed:4.0f} s] {label}")
 
-    def _launch(self, command: Command) -> Launch:
-        return Launch(command, self._choices.timeout, self._choices.verbose)
+    def _launch(self, command: Command, processes: int = 1) -> Launch:
+        sharing_a_core = math.ceil(processes / _CORES)
+        return Launch(command, self._choices.timeout * sharing_a_core, self._choices.verbose)
 
     def _shapes(self, row: Row) -> list[tuple[int, int]]:
         if row.fixed:
@@ -157,7 +164,7 @@ class Runner:
             # A failure between points is the next one's fault only in a fresh process.
             next_is_to_blame = True
             try:
-                with self._launch(command) as launch:
+                with self._launch(command, waiting[0].row.processes) as launch:
                     for word, rest in launch.messages():
                         if word == "ucx":
                             self._check_library(waiting[0].contender, rest)

@@ -7,6 +7,8 @@ from results import Case, Comparison
 from rows import INTERFACES, ROWS
 from sizes import KIB, LARGEST, MIB
 
+# However unsteady a run, a wider miss than this is not put down to its spread.
+_MOST_NOISE = 0.1
 _GPU = ("cuda", "intel")
 _STUB = ("stub",)
 _PINNED = ("pinned-to-device", "device-to-pinned")
@@ -98,7 +100,7 @@ class Verdict:
             return "not measured"
         if self.judgements[0].margin >= 1:
             return "met"
-        close = all(one.margin >= 1 - one.noise for one in self.judgements)
+        close = all(one.margin >= 1 - min(one.noise, _MOST_NOISE) for one in self.judgements)
         return "missed, within the spread" if close else "MISSED"
 
 
