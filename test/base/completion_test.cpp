@@ -8,31 +8,10 @@ namespace ucxze::test
 namespace
 {
 
-/// A device buffer that a transport can put to and get from.
-struct target {
-    target(const uct_stack& uct, transport_id transport, memory_place place, size_t size)
-        : buffer(place, size)
-    {
-        if (transport == transport_id::ze_ipc) {
-            memh = uct.register_memory(buffer);
-            key.emplace(uct.component(), uct.pack(memh.get()));
-        }
-    }
-
-    remote_start at(size_t offset = 0) const
-    {
-        return {buffer.address() + offset, key ? key->get() : UCT_INVALID_RKEY};
-    }
-
-    app_buffer buffer;
-    owned<uct_mem_h> memh;
-    std::optional<remote_key> key;
-};
-
 class completion : public testing::TestWithParam<transport_id>
 {
 protected:
-    completion() : uct_(GetParam()), remote_(uct_, GetParam(), ze_device, size) {}
+    completion() : uct_(GetParam()), remote_(uct_, GetParam(), {ze_device, size}) {}
 
     /// Makes the queues and passes any probe, so that held copies are the test's own.
     void warm_up()
@@ -42,16 +21,6 @@ protected:
         CHECKED(uct_.transfer(rma_op::put, pinned_, remote_.at()));
         pinned_.fill();
         device_.fill();
-    }
-
-    /// Long enough for the simulator to finish whatever is not held.
-    void progress_a_while()
-    {
-        const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(20);
-        wait_until("a while", [&] {
-            uct_.progress();
-            return std::chrono::steady_clock::now() > end;
-        });
     }
 
     bool event_arrives(std::chrono::milliseconds limit)
@@ -83,7 +52,7 @@ protected:
 
     static constexpr size_t size = mib;
     uct_stack uct_;
-    target remote_;
+    own_target remote_;
     app_buffer pinned_{ze_host, size};
     app_buffer device_{ze_device, size};
 };
@@ -99,7 +68,7 @@ TEST_P(completion, posting_and_progress_never_wait_for_the_device)
     counted_completion done;
     held_copies held;
     EXPECT_EQ(uct_.post(rma_op::put, pinned_, remote_.at(), &done), UCS_INPROGRESS);
-    progress_a_while();
+    uct_.progress_a_while();
     EXPECT_FALSE(done.done());
     held.release();
     EXPECT_OK(uct_.wait(done));
@@ -132,7 +101,7 @@ TEST_P(completion, thousands_outstanding_each_complete_once_and_before_the_flush
     flushed.on_done = [&] { EXPECT_EQ(completed_once(), count); };
     flushed.posted(uct_ep_flush(uct_.ep(), 0, &flushed));
     EXPECT_OK(uct_.wait(flushed));
-    progress_a_while();
+    uct_.progress_a_while();
     EXPECT_EQ(completed_once(), count);
     EXPECT_EQ(flushed.calls, 1);
     EXPECT_EQ(counted.ops(), count);
@@ -203,10 +172,10 @@ TEST_P(completion, a_flush_waits_for_the_slowest_engine)
     counted_completion flushed;
     held_copies held(1);
     uct_.post(rma_op::get, pinned_, remote_.at(), nullptr);
-    progress_a_while();
+    uct_.progress_a_while();
     uct_.post(rma_op::get, device_, remote_.at(), nullptr);
     flushed.posted(uct_ep_flush(uct_.ep(), 0, &flushed));
-    progress_a_while();
+    uct_.progress_a_while();
     EXPECT_FALSE(flushed.done());
     EXPECT_EQ(uct_ep_flush(uct_.ep(), 0, nullptr), UCS_INPROGRESS);
     EXPECT_EQ(uct_iface_flush(uct_.iface(), 0, nullptr), UCS_INPROGRESS);
@@ -235,7 +204,7 @@ TEST_P(completion, a_fence_holds_back_what_follows_a_stalled_copy)
         held_copies held(1);
         post_fenced_chain(whole_interface);
         uct_.post(rma_op::get, few_bytes, remote_.at(), nullptr);
-        progress_a_while();
+        uct_.progress_a_while();
         held.release();
         ASSERT_OK(uct_.flush());
         EXPECT_HOLDS(device_, pinned_);

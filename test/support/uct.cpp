@@ -11,6 +11,11 @@ const char* name_of(transport_id transport)
     return transport == transport_id::ze_copy ? "ze_copy" : "ze_ipc";
 }
 
+std::ostream& operator<<(std::ostream& stream, transport_id transport)
+{
+    return stream << name_of(transport);
+}
+
 std::ostream& operator<<(std::ostream& stream, rma_op direction)
 {
     return stream << (direction == rma_op::put ? "put" : "get");
@@ -135,6 +140,20 @@ void counted_completion::posted(ucs_status_t result)
     }
 }
 
+own_target::own_target(const memory_domain& domain, transport_id transport, app_buffer memory)
+    : buffer(std::move(memory))
+{
+    if (transport == transport_id::ze_ipc) {
+        memh = domain.register_memory(buffer);
+        key.emplace(domain.component(), domain.pack(memh.get()));
+    }
+}
+
+remote_start own_target::at(size_t offset) const
+{
+    return {buffer.address() + offset, key ? key->get() : UCT_INVALID_RKEY};
+}
+
 uct_stack::uct_stack(transport_id transport) : memory_domain(transport)
 {
     ucs_async_context_t* async = nullptr;
@@ -193,6 +212,21 @@ owned<uct_ep_h> uct_stack::new_endpoint(const iface_address& address) const
     uct_ep_h created = nullptr;
     CHECKED(uct_ep_create(&params, &created));
     return {created, uct_ep_destroy};
+}
+
+void uct_stack::close_interface()
+{
+    ep_.reset();
+    iface_.reset();
+}
+
+void uct_stack::progress_a_while() const
+{
+    const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(20);
+    wait_until("a while", [&] {
+        progress();
+        return std::chrono::steady_clock::now() > end;
+    });
 }
 
 ucs_status_t uct_stack::wait(const counted_completion& completion) const

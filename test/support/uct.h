@@ -5,6 +5,8 @@
 
 #include <uct/api/uct.h>
 
+#include <optional>
+
 namespace ucxze::test
 {
 
@@ -12,6 +14,7 @@ enum class transport_id { ze_copy, ze_ipc };
 enum class rma_op { put, get };
 
 const char* name_of(transport_id transport);
+std::ostream& operator<<(std::ostream& stream, transport_id transport);
 std::ostream& operator<<(std::ostream& stream, rma_op direction);
 
 template <class Handle>
@@ -93,6 +96,17 @@ struct remote_start {
     uct_rkey_t key;
 };
 
+/// A device buffer of this process that a transport can put to and get from.
+struct own_target {
+    own_target(const memory_domain& domain, transport_id transport, app_buffer memory);
+
+    remote_start at(size_t offset = 0) const;
+
+    app_buffer buffer;
+    owned<uct_mem_h> memh;
+    std::optional<remote_key> key;
+};
+
 struct iface_address {
     byte_vector device;
     byte_vector iface;
@@ -110,8 +124,11 @@ public:
     iface_address address() const;
     owned<uct_ep_h> new_endpoint(const iface_address& address) const;
     void connect(const iface_address& address) { ep_ = new_endpoint(address); }
+    void close_interface();
 
     unsigned progress() const { return uct_worker_progress(worker_.get()); }
+    /// Long enough for the simulator to finish whatever is not held.
+    void progress_a_while() const;
     ucs_status_t wait(const counted_completion& completion) const;
 
     /// Starts a zero-copy operation, on ep() unless `on` is given.
