@@ -186,6 +186,7 @@ void expect_queries(bool mapped, size_t allowed_for_a_message)
             const sightings seen = spy.take();
             TRACE("rank " << rank << ", " << size << " bytes");
             EXPECT_LE(seen.property_queries, messages * allowed_for_a_message);
+            EXPECT_EQ(seen.property_queries > 0, !mapped) << "only the driver knows of a free";
             EXPECT_LE(seen.range_queries, messages * allowed_for_a_message);
             const uint64_t other_seed = channel.exchange(buffer.seed());
             EXPECT_HOLDS(buffer, rank == 0 ? buffer.seed() : other_seed);

@@ -31,6 +31,20 @@ uintptr_t anchor()
     return reinterpret_cast<uintptr_t>(&run_tests);
 }
 
+/// Where the driver says that two devices cannot reach each other, the plugin rightly warns.
+bool is_inherent(const std::string& complaint)
+{
+    if (complaint.find("are staged through the host") == std::string::npos) {
+        return false;
+    }
+    for (size_t device = 1; device < devices().size(); ++device) {
+        if (!can_reach(0, static_cast<int>(device))) {
+            return true;
+        }
+    }
+    return false;
+}
+
 class shared_checks : public testing::EmptyTestEventListener
 {
     void OnTestStart(const testing::TestInfo&) override
@@ -42,7 +56,9 @@ class shared_checks : public testing::EmptyTestEventListener
     void OnTestEnd(const testing::TestInfo&) override
     {
         for (const std::string& complaint : take_complaints()) {
-            ADD_FAILURE() << "unexpected message: " << complaint;
+            if (!is_inherent(complaint)) {
+                ADD_FAILURE() << "unexpected message: " << complaint;
+            }
         }
         for (const std::string& fault : take_driver_faults()) {
             ADD_FAILURE() << "driver: " << fault;

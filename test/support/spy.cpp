@@ -32,12 +32,17 @@ struct spy_state {
     size_t misplaced_lists = 0;
 };
 
+spy_state& the_state()
+{
+    static auto* const state = new spy_state; // the plugin may call while the process exits
+    return *state;
+}
+
 template <class Action>
 auto locked(Action action)
 {
-    static auto* const state = new spy_state;
-    const std::lock_guard lock(state->mutex);
-    return action(*state);
+    const std::lock_guard lock(the_state().mutex);
+    return action(the_state());
 }
 
 void count(size_t sightings::*counter)

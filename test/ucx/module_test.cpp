@@ -54,18 +54,16 @@ void expect_refusal(const std::string& cause)
     const app_buffer destination(pageable, 100);
     EXPECT_OK(ucp.wait_all({ucp.receive(destination), ucp.send(source)}));
     EXPECT_HOLDS(destination, source);
+    take_messages("unused environment variable"); // UCX's, about the plugin's settings
     const std::vector<std::string> complaints = take_complaints();
     ASSERT_EQ(complaints.size(), 1U) << testing::PrintToString(complaints);
     EXPECT_EQ(complaints[0].find('\n'), std::string::npos);
     EXPECT_NE(complaints[0].find(cause), std::string::npos) << complaints[0];
 }
 
-/// Without the plugin, UCX would warn of its variables as well.
-constexpr const char* no_other_warning = "UCX_WARN_UNUSED_ENV_VARS=n";
-
 TEST(module, refuses_another_version_of_ucx)
 {
-    in_fresh_process({no_other_warning}, [] {
+    in_fresh_process({}, [] {
         pretended_minor_version = 23;
         expect_refusal("1.23");
     });
@@ -73,7 +71,7 @@ TEST(module, refuses_another_version_of_ucx)
 
 TEST(module, refuses_a_ucx_whose_classes_have_other_sizes)
 {
-    in_fresh_process({no_other_warning}, [] {
+    in_fresh_process({}, [] {
         auto* base = static_cast<ucs_class_t*>(dlsym(RTLD_DEFAULT, "uct_base_iface_t_class"));
         base->size += 8; // as with --enable-stats
         expect_refusal("UCX");
