@@ -55,12 +55,14 @@ struct one_sided_ends {
     explicit one_sided_ends(const flow& route)
         : local(route.is_get ? route.destination : route.source),
           remote(route.is_get ? route.source : route.destination),
+          local_role(route.is_get ? role::destination : role::source),
           remote_role(route.is_get ? role::source : role::destination)
     {
     }
 
     place local;
     place remote;
+    role local_role;
     role remote_role;
 };
 

@@ -17,15 +17,21 @@ namespace
 class uct_transfers final : public link
 {
 public:
-    explicit uct_transfers(const link_setup& setup) : starts_(setup.processes.own_index() == 0)
+    explicit uct_transfers(const link_setup& setup)
+        : starts_(setup.processes.own_index() == 0), uses_cuda_(setup.uses_cuda)
     {
-        std::string family = setup.uses_cuda ? "cuda" : "ze";
+        std::string family = uses_cuda_ ? "cuda" : "ze";
         open_md(family + (setup.processes.size() == 1 ? "_cpy" : "_ipc"));
         open_iface();
         connect(setup.processes);
         for (const flow& route : setup.first.flows) {
             remotes_.emplace_back(setup, route, [this](const arena& own) { return pack(own); });
-            keys_.push_back(starts_ ? unpack(remotes_.back().packed_key()) : UCT_INVALID_RKEY);
+            if (starts_) {
+                keys_.push_back(unpack(remotes_.back().packed_key()));
+                one_sided_ends ends(route);
+                local_handles_.push_back(
+                    register_arena(setup.memory.at(ends.local, ends.local_role)));
+            }
         }
     }
 
@@ -58,7 +64,7 @@ private:
     {
         bool is_get = one.where.route->is_get;
         uct_iov_t local = {is_get ? one.destination : one.source, one.where.size,
-                           UCT_MEM_HANDLE_NULL, 0, 1};
+                           local_handles_[one.flow_index], 0, 1};
         uint64_t remote = remotes_[one.flow_index].address_of(one.where);
         uct_rkey_t key = keys_[one.flow_index];
         return is_get ? uct_ep_get_zcopy(ep_, &local, 1, remote, key, &completion)
@@ -87,6 +93,7 @@ private:
         owned_.add(uct_config_release, config);
         UCX_OR_THROW(uct_md_open, component_, name.c_str(), config, &md_);
         owned_.add(uct_md_close, md_);
+        UCX_OR_THROW(uct_md_query, md_, &md_attributes_);
     }
 
     void open_iface()
@@ -143,18 +150,31 @@ private:
         owned_.add(uct_ep_destroy, ep_);
     }
 
-    /// Empty for a transport that needs no key.
-    std::string pack(const arena& own)
+    /// Null for pageable memory, and for memory that the domain cannot register.
+    uct_mem_h register_arena(const arena& own)
     {
-        uct_md_attr_t attributes = {};
-        UCX_OR_THROW(uct_md_query, md_, &attributes);
-        if ((attributes.cap.flags & UCT_MD_FLAG_NEED_RKEY) == 0) {
-            return {};
+        bool on_device = own.kind == memory_kind::device;
+        ucs_memory_type_t type = on_device ? UCS_MEMORY_TYPE_ZE_DEVICE : UCS_MEMORY_TYPE_ZE_HOST;
+        if (uses_cuda_) {
+            type = on_device ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST;
         }
         uct_mem_h memh = UCT_MEM_HANDLE_NULL;
-        UCX_OR_THROW(uct_md_mem_reg, md_, own.base, own.size, UCT_MD_MEM_ACCESS_RMA, &memh);
-        owned_.add(uct_md_mem_dereg, md_, memh);
-        std::string packed(attributes.rkey_packed_size, '\0');
+        if ((on_device || own.kind == memory_kind::pinned) &&
+            (md_attributes_.cap.reg_mem_types & UCS_BIT(type)) != 0) {
+            UCX_OR_THROW(uct_md_mem_reg, md_, own.base, own.size, UCT_MD_MEM_ACCESS_RMA, &memh);
+            owned_.add(uct_md_mem_dereg, md_, memh);
+        }
+        return memh;
+    }
+
+    /// Empty if there is no key.
+    std::string pack(const arena& own)
+    {
+        uct_mem_h memh = register_arena(own);
+        if (memh == UCT_MEM_HANDLE_NULL || md_attributes_.rkey_packed_size == 0) {
+            return {};
+        }
+        std::string packed(md_attributes_.rkey_packed_size, '\0');
         uint64_t no_fields = 0;
         UCX_OR_THROW(uct_md_mkey_pack_v2, md_, memh, own.base, own.size, &no_fields, packed.data());
         return packed;
@@ -172,13 +192,16 @@ private:
     }
 
     const bool starts_;
+    const bool uses_cuda_;
     uct_component_h component_ = nullptr;
     uct_md_h md_ = nullptr;
+    uct_md_attr_t md_attributes_ = {};
     uct_worker_h worker_ = nullptr;
     uct_iface_h iface_ = nullptr;
     uct_ep_h ep_ = nullptr;
     std::vector<remote_arena> remotes_;
     std::vector<uct_rkey_t> keys_;
+    std::vector<uct_mem_h> local_handles_;
     release_stack owned_;
 };
 
