@@ -57,6 +57,7 @@ src_libze_la_SOURCES = \
     src/base/settings.cpp \
     src/base/settings.h \
     src/base/shared_instance.h \
+    src/base/spin_lock.h \
     src/base/transfer.h \
     src/base/trial.cpp \
     src/base/trial.h \
@@ -82,6 +83,7 @@ src_libze_la_SOURCES = \
     src/ipc/wire.cpp \
     src/ipc/wire.h \
     src/ucx/abi.h \
+    src/ucx/boundary.cpp \
     src/ucx/boundary.h \
     src/ucx/host_library.cpp \
     src/ucx/host_library.h \

@@ -32,7 +32,11 @@ engines::tracked_lane& engines::lane_for(engine_id engine, link_class link, urge
     const uint32_t key = engine.gpu->index << 16 | engine.index << 8 |
                          static_cast<unsigned>(engine.kind) << 4 |
                          static_cast<unsigned>(pace) << 1 | static_cast<unsigned>(is_download);
-    return lanes_.try_emplace(key, engine, pace, most_batches_, stats_).first->second;
+    if (last_lane_ == nullptr || key != last_key_) {
+        last_lane_ = &lanes_.try_emplace(key, engine, pace, most_batches_, stats_).first->second;
+        last_key_ = key;
+    }
+    return *last_lane_;
 }
 
 void engines::post_to(tracked_lane& target, engine_piece& piece)

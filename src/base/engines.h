@@ -52,6 +52,8 @@ private:
     const steady::duration timeout_;
     const size_t most_batches_;
     std::unordered_map<uint32_t, tracked_lane> lanes_;
+    tracked_lane* last_lane_ = nullptr;
+    uint32_t last_key_ = 0;
     std::vector<tracked_lane*> busy_;
     lane::copies returned_;
 };

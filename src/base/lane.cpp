@@ -36,9 +36,21 @@ void lane::post(engine_copy& copy, copies& returned)
     waiting_.push(copy);
     if (waiting_.size() % batch_size == 0) {
         advance(returned); // recycles for a caller that posts without progress
-    } else if (most_batches_ == 0 || in_flight_.empty()) {
+    } else if (waiting_.size() >= worth_submitting()) {
         submit_waiting(returned);
     }
+}
+
+size_t lane::worth_submitting() const
+{
+    if (most_batches_ == 0 || in_flight_.empty()) {
+        return 1;
+    }
+    // Batches grow with the engine's backlog, so that it works while the next is gathered. On old
+    // drivers a submission costs more than that gains.
+    constexpr size_t first_batch = 8;
+    const bool grows = engine_.gpu->home->has_sound_immediate_lists && in_flight_.size() < 4;
+    return grows ? first_batch << (in_flight_.size() - 1) : batch_size;
 }
 
 void lane::advance(copies& returned)

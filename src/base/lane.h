@@ -67,6 +67,7 @@ private:
     };
     struct objects;
 
+    size_t worth_submitting() const;
     void submit_single(submission& slot);
     void submit_batch(submission& slot);
     void retire(copies& returned);

@@ -20,36 +20,44 @@ class thread_cache
 public:
     const allocation* find(uintptr_t address, uint64_t now)
     {
-        for (slot* candidate : {&slots_[last_], &slot_for(address)}) {
-            if (candidate->generation == now && candidate->answer.contains(address)) {
-                last_ = candidate - slots_;
-                return &candidate->answer;
+        if (const slot& own = slots_[index_for(address)]; own.answers(address, now)) {
+            return &own.answer;
+        }
+        for (const uint8_t index : recent_) {
+            if (slots_[index].answers(address, now)) {
+                return &slots_[index].answer;
             }
         }
         return nullptr;
     }
 
-    void store(uintptr_t address, const allocation& answer, uint64_t now)
+    const allocation& store(uintptr_t address, const allocation& answer, uint64_t now)
     {
-        slot& target = slot_for(address);
-        target = {now, answer};
-        last_ = &target - slots_;
+        recent_[next_recent_++ % std::size(recent_)] = index_for(address);
+        return (slots_[index_for(address)] = {now, answer}).answer;
     }
 
 private:
     struct slot {
         uint64_t generation = 0;
         allocation answer;
+
+        bool answers(uintptr_t address, uint64_t now) const
+        {
+            return generation == now && answer.contains(address);
+        }
     };
     static constexpr unsigned index_bits = 7;
 
-    slot& slot_for(uintptr_t address)
+    static uint8_t index_for(uintptr_t address)
     {
-        return slots_[(address * 0x9e3779b97f4a7c15) >> (64 - index_bits)];
+        return (address * 0x9e3779b97f4a7c15) >> (64 - index_bits);
     }
 
     slot slots_[size_t{1} << index_bits];
-    size_t last_ = 0;
+    // Slots go by address, so these are what finds an allocation from another of its addresses.
+    uint8_t recent_[4]{};
+    uint8_t next_recent_ = 0;
 };
 
 thread_local constinit thread_cache latest;
@@ -92,49 +100,64 @@ memory_map::memory_map(const node& gpus, counters& stats, std::function<void()> 
     ++generation;
 }
 
-// Empty if the driver would not say.
-std::optional<allocation> memory_map::ask_driver(uintptr_t address, size_t bytes) const
+struct memory_map::identity {
+    const driver* home = nullptr; // null if no driver knows the address
+    memory_kind kind = memory_kind::pageable;
+    uint64_t id = 0;
+    ze_device_handle_t handle = nullptr;
+};
+
+// False if a driver would not say.
+inline bool memory_map::ask_identity(uintptr_t address, identity& found) const
 {
-    // Driver 22.43 gives every IPC import this id, so one cannot be told from the next.
-    constexpr uint32_t anonymous_id = UINT32_MAX;
-    void* const pointer = reinterpret_cast<void*>(address);
     bool every_driver_answered = true;
     for (const driver& home : gpus_.drivers()) {
         ze_memory_allocation_properties_t properties{};
         properties.stype = ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES;
-        ze_device_handle_t handle = nullptr;
-        if (ZE_PERSIST(zeMemGetAllocProperties, home.context.get(), pointer, &properties, &handle)
+        if (ZE_PERSIST(zeMemGetAllocProperties, home.context.get(),
+                       reinterpret_cast<void*>(address), &properties, &found.handle)
                 .failed()) {
             every_driver_answered = false;
-            continue;
+        } else if (properties.type != ZE_MEMORY_TYPE_UNKNOWN) {
+            found.home = &home;
+            found.kind = kind_of(properties.type);
+            found.id = properties.id;
+            return true;
         }
-        if (properties.type == ZE_MEMORY_TYPE_UNKNOWN) {
-            continue;
-        }
-        allocation found{.id = properties.id,
-                         .where = {.kind = kind_of(properties.type), .home = &home}};
-        if (found.where.kind != memory_kind::pinned) {
-            // Shared memory need not belong to a device.
-            const device* owner = gpus_.find(handle);
-            found.where.owner = owner != nullptr
-                                    ? owner
-                                    : &*std::ranges::find(gpus_.devices(), &home, &device::home);
-        }
-        void* base = nullptr;
-        // A freed pool chunk still has its pool's properties, but no range.
-        const bool has_range =
-            !ZE_PERSIST(zeMemGetAddressRange, home.context.get(), pointer, &base, &found.size)
-                 .failed();
-        found.base = has_range ? reinterpret_cast<uintptr_t>(base) : address;
-        found.size = has_range ? found.size : std::max<size_t>(bytes, 1);
-        found.stamp =
-            has_range ? mix(mix(mix(home.index, found.id), found.base), found.size) | 1 : 0;
-        found.shareable = has_range && found.where.kind == memory_kind::device &&
-                          !found.where.owner->spans_tiles &&
-                          static_cast<uint32_t>(found.id) != anonymous_id;
-        return found;
     }
-    return every_driver_answered ? std::optional(pageable(address, bytes)) : std::nullopt;
+    return every_driver_answered;
+}
+
+allocation memory_map::ask_range(const identity& found, uintptr_t address, size_t bytes) const
+{
+    // Driver 22.43 gives every IPC import this id, so one cannot be told from the next.
+    constexpr uint32_t anonymous_id = UINT32_MAX;
+    allocation memory = pageable(address, bytes);
+    if (found.home == nullptr) {
+        return memory;
+    }
+    memory.id = found.id;
+    memory.where = {.kind = found.kind, .home = found.home};
+    if (found.kind != memory_kind::pinned) {
+        // Shared memory need not belong to a device.
+        const device* owner = gpus_.find(found.handle);
+        memory.where.owner = owner != nullptr
+                                 ? owner
+                                 : &*std::ranges::find(gpus_.devices(), found.home, &device::home);
+    }
+    void* base = nullptr;
+    size_t size = 0;
+    // A freed pool chunk still has its pool's properties, but no range.
+    if (!ZE_PERSIST(zeMemGetAddressRange, found.home->context.get(),
+                    reinterpret_cast<void*>(address), &base, &size)
+             .failed()) {
+        memory.base = reinterpret_cast<uintptr_t>(base);
+        memory.size = size;
+        memory.stamp = mix(mix(mix(found.home->index, found.id), memory.base), size) | 1;
+        memory.shareable = found.kind == memory_kind::device && !memory.where.owner->spans_tiles &&
+                           static_cast<uint32_t>(found.id) != anonymous_id;
+    }
+    return memory;
 }
 
 std::optional<allocation> memory_map::find(uintptr_t address) const
@@ -147,55 +170,82 @@ std::optional<allocation> memory_map::find(uintptr_t address) const
     return std::prev(next)->second;
 }
 
-allocation memory_map::verify(uintptr_t address, size_t bytes)
+allocation memory_map::verify(uintptr_t address, size_t bytes, bounds wanted)
 {
     if (host_.contain(address)) {
         return pageable(address, bytes);
     }
-    const std::optional<allocation> current = ask_driver(address, bytes);
-    if (!current) {
+    identity found;
+    if (!ask_identity(address, found)) {
         return find(address).value_or(pageable(address, bytes));
     }
-    const uint64_t now = generation.load(std::memory_order_acquire);
-    thread_cache& cache = latest;
-    const allocation* cached = cache.find(address, now);
-    if (cached != nullptr && cached->stamp == current->stamp &&
-        cached->where.kind == current->where.kind) {
-        return *current;
+    const allocation* cached = latest.find(address, generation.load(std::memory_order_acquire));
+    const bool looks_the_same = cached != nullptr && cached->id == found.id &&
+                                cached->where.home == found.home &&
+                                cached->where.kind == found.kind;
+    if (looks_the_same && found.kind == memory_kind::pageable) {
+        return pageable(address, bytes);
     }
-    const uint64_t known_stamp =
-        is_empty_.load(std::memory_order_relaxed) ? 0 : find(address).value_or(allocation{}).stamp;
-    if (known_stamp != current->stamp) {
-        replace(*current);
-    } else if (current->where.kind == memory_kind::pageable) {
-        // Only this address is known: the length is the caller's word.
-        cache.store(address, pageable(address, 1), now);
-    } else if (current->stamp != 0) {
-        cache.store(address, *current, now);
-    }
-    return *current;
-}
-
-std::optional<allocation> memory_map::recall(uintptr_t address) const
-{
-    if (host_.contain(address)) {
-        return pageable(address, 1);
-    }
-    const uint64_t now = generation.load(std::memory_order_acquire);
-    thread_cache& cache = latest;
-    if (const allocation* cached = cache.find(address, now)) {
+    if (looks_the_same && wanted == bounds::loose && found.kind != memory_kind::device &&
+        cached->contains(address, bytes)) {
         return *cached;
     }
-    std::optional<allocation> known = find(address);
-    if (known) {
-        cache.store(address, *known, now);
-    }
-    return known;
+    const allocation current = ask_range(found, address, bytes);
+    return looks_the_same && cached->stamp == current.stamp ? *cached : reconcile(current, address);
 }
 
-allocation memory_map::verify_span(uintptr_t address, size_t bytes)
+// Brings the map, and this thread's copy of it, in line with what the driver has just said.
+[[gnu::noinline]] allocation memory_map::reconcile(const allocation& current, uintptr_t address)
 {
-    allocation span = verify(address, bytes);
+    const uint64_t now = generation.load(std::memory_order_acquire);
+    const allocation known = is_empty_.load(std::memory_order_relaxed)
+                                 ? allocation{}
+                                 : find(address).value_or(allocation{});
+    if (known.stamp != current.stamp) {
+        replace(current);
+    } else if (current.stamp != 0) {
+        latest.store(address, known, now);
+    } else if (current.where.kind == memory_kind::pageable) {
+        // Only this address is known: the length is the caller's word.
+        latest.store(address, pageable(address, 1), now);
+    }
+    return current;
+}
+
+const allocation* memory_map::recall(uintptr_t address) const
+{
+    static constexpr allocation any_pageable{.size = SIZE_MAX, .where = {}};
+    if (host_.contain(address)) {
+        return &any_pageable;
+    }
+    const uint64_t now = generation.load(std::memory_order_acquire);
+    if (const allocation* cached = latest.find(address, now)) {
+        return cached;
+    }
+    const std::optional<allocation> known = find(address);
+    return known ? &latest.store(address, *known, now) : nullptr;
+}
+
+void memory_map::count_registration(const allocation& memory, int change)
+{
+    const std::lock_guard updating(update_mutex_);
+    const std::unique_lock lock(mutex_);
+    const auto found = entries_.find(memory.base);
+    if (found == entries_.end() || found->second.stamp != memory.stamp) {
+        return;
+    }
+    unsigned& count = found->second.registrations;
+    const bool was_registered = count > 0;
+    count = was_registered || change > 0 ? count + change : 0;
+    if (was_registered != (count > 0)) {
+        ++generation;
+    }
+}
+
+// UCP calls this for every buffer of every message, host buffers too.
+[[gnu::flatten]] allocation memory_map::verify_span(uintptr_t address, size_t bytes, bounds wanted)
+{
+    allocation span = verify(address, bytes, wanted);
     while (span.stamp != 0 && bytes > span.end() - address) {
         const allocation next = verify(span.end());
         if (next.stamp == 0 || next.where.kind != span.where.kind) {
@@ -285,8 +335,8 @@ void memory_map::recheck(const std::vector<uintptr_t>& bases)
 {
     for (const uintptr_t base : bases) {
         const std::optional<allocation> known = find(base);
-        const std::optional<allocation> current = known ? ask_driver(base, 1) : std::nullopt;
-        if (current && current->stamp != known->stamp) {
+        identity found;
+        if (known && ask_identity(base, found) && ask_range(found, base, 1).stamp != known->stamp) {
             // Only this one: a message may have recorded its successor since we asked.
             replace(pageable(base, 1), known->stamp);
         }

@@ -25,6 +25,7 @@ struct allocation {
     uint64_t stamp = 0; // differs from that of anything else that was ever at this address
     place where;
     bool shareable = false; // device memory that one dma-buf holds and that the stamp identifies
+    unsigned registrations = 0; // see memory_map::count_registration()
 
     uintptr_t end() const { return base + size; }
     bool contains(uintptr_t address) const { return address - base < size; }
@@ -51,22 +52,29 @@ public:
     // `on_use` is called when an empty map gets an allocation, and so needs sweeps.
     memory_map(const node& gpus, counters& stats, std::function<void()> on_use);
 
+    // The chunks of a pool of host or shared memory differ in nothing that a copy or a registration
+    // depends on, so `loose` lets one stand for the next and saves a driver call.
+    enum class bounds { exact, loose };
+
     // Asks the driver what is at `address` now, and drops whatever that contradicts.
-    allocation verify(uintptr_t address, size_t bytes = 1);
-
-    // What verify() said last, without a driver call. Right only for memory that has been verified
-    // and not freed since: a registered buffer, or one that UCP detected for this message.
-    std::optional<allocation> recall(uintptr_t address) const;
-
-    allocation recall_or_verify(uintptr_t address)
-    {
-        const std::optional<allocation> known = recall(address);
-        return known ? *known : verify(address);
-    }
+    allocation verify(uintptr_t address, size_t bytes = 1, bounds wanted = bounds::exact);
 
     // Verifies each mapping of a buffer that may span several, as virtual memory does. The result
     // is the first of them, grown over those that follow it without a gap.
-    allocation verify_span(uintptr_t address, size_t bytes);
+    allocation verify_span(uintptr_t address, size_t bytes, bounds wanted = bounds::exact);
+
+    // What verify() said last, without a driver call, or null; valid until this thread's next call.
+    // Right only for memory that is registered, or that UCP has detected for this message.
+    const allocation* recall(uintptr_t address) const;
+
+    allocation recall_or_verify(uintptr_t address)
+    {
+        const allocation* known = recall(address);
+        return known != nullptr ? *known : verify(address);
+    }
+
+    // For registrations that end before their memory is freed, which those in UCP's cache do not.
+    void count_registration(const allocation& memory, int change);
 
     void add_listener(free_listener& listener);
     void remove_listener(free_listener& listener);
@@ -81,7 +89,11 @@ public:
     void sweep();
 
 private:
-    std::optional<allocation> ask_driver(uintptr_t address, size_t bytes) const;
+    struct identity;
+
+    bool ask_identity(uintptr_t address, identity& found) const;
+    allocation ask_range(const identity& found, uintptr_t address, size_t bytes) const;
+    allocation reconcile(const allocation& current, uintptr_t address);
     std::optional<allocation> find(uintptr_t address) const;
     void replace(const allocation& current, uint64_t only_stamp = 0);
     void recheck(const std::vector<uintptr_t>& bases);

@@ -359,24 +359,28 @@ unsigned scheduler::poll()
     return std::max<unsigned>(std::exchange(ended_count_, 0), to_deliver_.size());
 }
 
-bool scheduler::deliver_one()
+size_t scheduler::deliver(size_t most)
 {
     std::unique_lock lock(mutex_);
-    if (to_deliver_.empty()) {
-        return false;
+    size_t count = 0;
+    while (count < most && !to_deliver_.empty()) {
+        operation& done = to_deliver_.pop();
+        uct_completion_t& completion = *done.completion;
+        const ucs_status_t status = done.status;
+        if (done.on != nullptr) {
+            --done.on->undelivered;
+            done.on->undelivered_failures -= status != UCS_OK && done.bytes > 0 ? 1 : 0;
+        }
+        recycle(done);
+        ++count;
+        if (completion.count == 1) {
+            lock.unlock();
+            complete(completion, status);
+            break;
+        }
+        complete(completion, status);
     }
-    operation& done = to_deliver_.pop();
-    uct_completion_t* const completion = done.completion;
-    const ucs_status_t status = done.status;
-    if (done.on != nullptr) {
-        --done.on->undelivered;
-        done.on->undelivered_failures -= status != UCS_OK && done.bytes > 0 ? 1 : 0;
-    }
-    recycle(done);
-    lock.unlock();
-
-    complete(*completion, status);
-    return true;
+    return count;
 }
 
 int scheduler::event_fd()

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "base/mover.h"
+#include "base/spin_lock.h"
 
 #include <ucs/datastruct/list.h>
 #include <uct/api/uct.h>
@@ -50,9 +51,9 @@ public:
     bool has_work() const { return has_work_.load(std::memory_order_relaxed); }
     // Submits what is gathered and polls the engines. Returns how many operations ended.
     unsigned poll();
-    // Calls back for the oldest ended operation; false if there is none. The callback may post,
-    // flush and close streams.
-    bool deliver_one();
+    // Counts down the completions of the oldest ended operations, at most `most`, and stops after
+    // one callback, which may post, flush and close streams. Returns how many it counted down.
+    size_t deliver(size_t most);
 
     int event_fd();
     ucs_status_t arm();
@@ -86,7 +87,7 @@ private:
 
     const transport user_;
     const std::shared_ptr<runtime> host_;
-    std::mutex mutex_;
+    spin_lock mutex_;
     std::atomic<bool> has_work_{false};
 
     recycler<operation> operations_;

@@ -22,15 +22,15 @@ struct buffer {
 
     const place& where() const { return memory.where; }
 
-    static buffer within(const allocation& memory, uintptr_t address, size_t bytes)
+    void set(const allocation& within, uintptr_t start, size_t bytes)
     {
-        buffer made;
-        made.address = reinterpret_cast<std::byte*>(address);
-        made.memory = memory;
-        made.memory.shareable = memory.shareable && memory.contains(address, bytes);
-        return made;
+        address = reinterpret_cast<std::byte*>(start);
+        memory = within;
+        memory.shareable = within.shareable && within.contains(start, bytes);
     }
 };
+
+enum class direction { put, get };
 
 struct copy_request {
     buffer from;
@@ -38,6 +38,9 @@ struct copy_request {
     size_t bytes = 0;
     // The caller would take a failure for delivered data, so one ends the process.
     bool must_succeed = false;
+
+    buffer& local(direction way) { return way == direction::put ? from : to; }
+    buffer& remote(direction way) { return way == direction::put ? to : from; }
 };
 
 // Each has its own lanes and staging window, so that none queues behind a later one in this list.

@@ -23,13 +23,15 @@ ucs_status_t copy_short(uct_ep_h handle, const void* local, unsigned bytes,
             return UCS_OK;
         }
         // UCP packs to and unpacks from its own host buffers, and ends the process on any error.
-        const bool serves_ucp = self.owner.serves_ucp;
-        const auto address = reinterpret_cast<uintptr_t>(local);
-        copy_request request = iface::request(Way,
-                                              serves_ucp ? buffer::within({}, address, bytes)
-                                                         : self.owner.classify(address, bytes),
-                                              self.owner.classify(remote, bytes), bytes);
-        request.must_succeed = serves_ucp;
+        copy_request request;
+        request.bytes = bytes;
+        request.must_succeed = self.owner.serves_ucp;
+        if (self.owner.serves_ucp) {
+            request.local(Way).set({}, reinterpret_cast<uintptr_t>(local), bytes);
+        } else {
+            self.owner.classify(request.local(Way), reinterpret_cast<uintptr_t>(local), bytes);
+        }
+        self.owner.classify(request.remote(Way), remote, bytes);
         return self.owner.work().run(self.stream, std::move(request));
     });
 }
@@ -40,12 +42,11 @@ ucs_status_t copy_zcopy(uct_ep_h handle, const uct_iov_t* iov, size_t count, uin
 {
     ep& self = ep::of(handle);
     return guarded(self.owner.name(), [&] {
-        auto [local, bytes] = self.owner.classify(iov, count);
-        if (bytes == 0) {
+        copy_request request;
+        if (!self.owner.classify(request, Way, iov, count)) {
             return UCS_OK;
         }
-        copy_request request =
-            iface::request(Way, std::move(local), self.owner.classify(remote, bytes), bytes);
+        self.owner.classify(request.remote(Way), remote, request.bytes);
         // UCP passes a handle only for its staging fragments, whose callbacks ignore the status.
         request.must_succeed = self.owner.serves_ucp && iov->memh != UCT_MEM_HANDLE_NULL;
         return self.owner.work().post(self.stream, std::move(request), completion);
@@ -93,22 +94,28 @@ private:
         return serves_ucp && peer.instance != address_.instance ? "another worker" : nullptr;
     }
 
-    std::optional<route_cost> estimate(direction way, bool is_short, memory_kind local,
-                                       memory_kind remote) const override
+    std::optional<route_cost> estimate(question asked) const override
     {
-        if (local == memory_kind::pageable && remote == memory_kind::pageable) {
+        if (asked.local == memory_kind::pageable && asked.remote == memory_kind::pageable) {
             return std::nullopt;
         }
-        if (is_short) {
-            // UCP asks this of shared memory too, but then uses memcpy.
-            return cost_between(way, local, gpu_,
-                                remote == memory_kind::shared ? memory_kind::pinned : remote, gpu_,
-                                true);
+        // UCP asks about short copies of shared memory too, but then uses memcpy.
+        if (asked.is_short && asked.remote == memory_kind::shared) {
+            asked.remote = memory_kind::pinned;
         }
         // UCP's staging fragments are registered, and so pinned.
-        const bool is_fragment = local == memory_kind::pageable && host_.config.pin != 0;
-        return cost_between(way, is_fragment ? memory_kind::pinned : local, gpu_, remote, gpu_,
-                            false);
+        if (!asked.is_short && !asked.is_for_lane && asked.local == memory_kind::pageable &&
+            host_.config.pin != 0) {
+            asked.local = memory_kind::pinned;
+        }
+        route_cost cost = cost_between(asked, gpu_, gpu_);
+        // A worker reaches itself through ze_ipc too, on the same engines. UCP splits each message
+        // over both, at twice the cost, unless one is more than four times as fast.
+        if (asked.is_for_lane &&
+            (asked.local == memory_kind::device || asked.remote == memory_kind::device)) {
+            cost.bandwidth *= 8;
+        }
+        return cost;
     }
 
     const device& gpu_;

@@ -12,16 +12,32 @@ namespace
 
 struct copy_registration : registration {
     copy_registration(runtime& host, const void* address, size_t length)
-        : registration(host.memory, address, length)
+        : registration(host.memory, address, length), map(host.memory)
     {
         if (memory.where.kind == memory_kind::pageable) {
             pinnable.emplace(host.pinned, start, length);
+        } else {
+            map.count_registration(memory, +1);
         }
     }
+    ~copy_registration()
+    {
+        if (!pinnable) {
+            map.count_registration(memory, -1);
+        }
+    }
+
+    memory_map& map;
 
     std::optional<pins::registration> pinnable;
     memory_owner allocated;
 };
+
+// Only UCP asks for the flags, which the installed interface lacks.
+bool is_from_ucp(const abi::mem_attr& attributes)
+{
+    return (attributes.field_mask & abi::mem_attr::field_mem_flags) != 0;
+}
 
 copy_registration* registration_of(uct_mem_h handle)
 {
@@ -121,7 +137,9 @@ struct copy_md::entry_points {
     {
         return guarded(name, [&] {
             const auto address = reinterpret_cast<uintptr_t>(pointer);
-            const allocation memory = of(handle).host().memory.verify_span(address, length);
+            const allocation memory = of(handle).host().memory.verify_span(
+                address, length,
+                is_from_ucp(*attributes) ? memory_map::bounds::loose : memory_map::bounds::exact);
             if (memory.where.kind == memory_kind::pageable) {
                 return UCS_ERR_INVALID_ADDR; // UCP goes on to ask the next domain
             }
@@ -169,11 +187,11 @@ copy_md::copy_md(abi::component& owner, const md_settings& config)
 
 void copy_md::describe(const allocation& memory, uintptr_t address, abi::mem_attr& attributes) const
 {
-    // Only UCP asks for the flags. Where it would abort on the true type, it gets one that it
-    // leaves to us; as host memory it would go to process_vm_readv, which cannot read it.
-    const bool is_for_ucp = (attributes.field_mask & abi::mem_attr::field_mem_flags) != 0;
-    attributes.mem_type = is_for_ucp && hides_cpu_accessible_types_ ? UCS_MEMORY_TYPE_ZE_DEVICE
-                                                                    : to_ucx(memory.where.kind);
+    // Where UCP would abort on the true type, it gets one that it leaves to us; as host memory it
+    // would go to process_vm_readv, which cannot read it.
+    attributes.mem_type = is_from_ucp(attributes) && hides_cpu_accessible_types_
+                              ? UCS_MEMORY_TYPE_ZE_DEVICE
+                              : to_ucx(memory.where.kind);
     attributes.sys_dev =
         memory.where.on_gpu() ? memory.where.owner->sys_device : UCS_SYS_DEVICE_ID_UNKNOWN;
     attributes.base_address = reinterpret_cast<void*>(memory.base);

@@ -155,7 +155,9 @@ void importer::check_link(const fetching& job)
         }
         trial test(host_);
         test.keep(known);
-        std::byte* const address = lease::buffer_at(known, known->base, trial::bytes).address;
+        buffer side;
+        known->describe(side, known->base, trial::bytes);
+        std::byte* const address = side.address;
         const bool reads = test.holds_pattern(gpu, address, seed);
         test.write_pattern(gpu, address, ~seed);
         return reads && test.holds_pattern(gpu, address, ~seed)

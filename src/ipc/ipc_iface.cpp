@@ -50,8 +50,8 @@ private:
     {
         ep& self = ep::of(handle);
         return guarded(self.owner.name(), [&] {
-            auto [local, bytes] = self.owner.classify(iov, count);
-            if (bytes == 0) {
+            copy_request request;
+            if (!self.owner.classify(request, Way, iov, count)) {
                 return UCS_OK;
             }
             if (key == UCT_INVALID_RKEY || key == 0) {
@@ -59,8 +59,8 @@ private:
             }
             try {
                 return static_cast<ipc_iface&>(self.owner)
-                    .post(self, Way, std::move(local), *reinterpret_cast<remote_key*>(key), remote,
-                          bytes, completion);
+                    .post(self, Way, request, *reinterpret_cast<remote_key*>(key), remote,
+                          completion);
             } catch (const peer_error& failure) {
                 if (failure.status != UCS_ERR_CONNECTION_RESET) {
                     throw error(failure.status, failure.what());
@@ -72,23 +72,24 @@ private:
         });
     }
 
-    ucs_status_t post(ep& on, direction way, buffer local, remote_key& key, uintptr_t address,
-                      size_t bytes, uct_completion_t* completion)
+    ucs_status_t post(ep& on, direction way, copy_request& request, remote_key& key,
+                      uintptr_t address, uct_completion_t* completion)
     {
-        const steady::duration patience = from_seconds(host_.config.timeout);
+        const size_t bytes = request.bytes;
         key.check_range(address, bytes);
-        auto [remote, length] = key.locate(address, bytes, patience);
-        if (length == bytes) {
-            return work().post(on.stream, request(way, std::move(local), std::move(remote), bytes),
-                               completion);
+        request.bytes = key.locate(request.remote(way), address, bytes, patience_);
+        if (request.bytes == bytes) {
+            return work().post(on.stream, std::move(request), completion);
         }
         // Virtual memory: each mapping is an import of its own. Nothing starts unless all are
         // there.
-        std::vector<copy_request> parts;
-        for (size_t done = 0; done < bytes; done += parts.back().bytes) {
-            std::tie(remote, length) = key.locate(address + done, bytes - done, patience);
-            parts.push_back(request(way, local, std::move(remote), length));
-            local.address += length;
+        std::vector<copy_request> parts{request};
+        for (size_t done = request.bytes; done < bytes; done += request.bytes) {
+            request.local(way).address += request.bytes;
+            request.remote(way) = {};
+            request.bytes =
+                key.locate(request.remote(way), address + done, bytes - done, patience_);
+            parts.push_back(request);
         }
         int in_progress = 0;
         for (copy_request& part : parts) {
@@ -109,13 +110,13 @@ private:
     // Whether a peer's socket and card can be used shows when its first key is unpacked.
     const char* why_unreachable(const iface_address& /*peer*/) const override { return nullptr; }
 
-    std::optional<route_cost> estimate(direction way, bool /*is_short*/, memory_kind local,
-                                       memory_kind /*remote*/) const override
+    std::optional<route_cost> estimate(question asked) const override
     {
         // UCP does not say which devices it means. Ranks on a node of several use one each.
         const device* last = host_.gpus.tiles().back();
         const device& theirs = last->card != gpu_.card ? *last : *host_.gpus.tiles().front();
-        const route_cost cost = cost_between(way, local, gpu_, memory_kind::device, theirs, false);
+        asked.remote = memory_kind::device;
+        const route_cost cost = cost_between(asked, gpu_, theirs);
         return route_cost{or_default(overrides_.overhead, cost.overhead),
                           or_default(overrides_.latency, cost.latency),
                           or_default(overrides_.bandwidth, cost.bandwidth)};
@@ -123,6 +124,7 @@ private:
 
     const device& gpu_;
     const route_cost overrides_;
+    const steady::duration patience_ = from_seconds(host_.config.timeout);
 };
 
 ucs_status_t query_devices(abi::md* domain, abi::tl_device** devices, unsigned* count) noexcept

@@ -29,17 +29,15 @@ lease::lease(runtime& host, std::shared_ptr<channel> exporter, const message& gr
     }
 }
 
-buffer lease::buffer_at(std::shared_ptr<const lease> self, uintptr_t address, size_t bytes)
+void lease::describe(buffer& side, uintptr_t address, size_t bytes) const
 {
-    buffer found = buffer::within(self->memory_, address, bytes);
-    if (self->on_device_) {
-        const size_t offset = self->offset_ + (address - self->base);
-        found.address = self->on_device_->base + offset;
-        found.mapped = self->on_cpu_ ? self->on_cpu_->base + offset : nullptr;
-        found.is_import = true;
+    side.set(memory_, address, bytes);
+    if (on_device_) {
+        const size_t offset = offset_ + (address - base);
+        side.address = on_device_->base + offset;
+        side.mapped = on_cpu_ ? on_cpu_->base + offset : nullptr;
+        side.is_import = true;
     }
-    found.lease = std::move(self);
-    return found;
 }
 
 } // namespace ucxze::ipc

@@ -17,7 +17,7 @@ public:
           file_descriptor fd, const place& where);
 
     // `address` is the exporter's.
-    static buffer buffer_at(std::shared_ptr<const lease> self, uintptr_t address, size_t bytes);
+    void describe(buffer& side, uintptr_t address, size_t bytes) const;
 
     uintptr_t end() const { return base + size; }
 

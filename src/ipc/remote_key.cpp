@@ -34,8 +34,7 @@ void remote_key::check_range(uintptr_t address, size_t bytes) const
     }
 }
 
-std::pair<buffer, size_t> remote_key::locate(uintptr_t address, size_t bytes,
-                                             steady::duration patience)
+size_t remote_key::locate(buffer& side, uintptr_t address, size_t bytes, steady::duration patience)
 {
     // A fresh lease can be revoked at once, by the invalidation of another key to its memory.
     constexpr int most_renewals = 8;
@@ -45,7 +44,9 @@ std::pair<buffer, size_t> remote_key::locate(uintptr_t address, size_t bytes,
             *std::ranges::upper_bound(uses_, address, {}, &importer::use::end);
         if (std::shared_ptr<const lease> held = covering.held.lock(); held && !held->is_revoked) {
             bytes = std::min(bytes, covering.end - address);
-            return {lease::buffer_at(std::move(held), address, bytes), bytes};
+            held->describe(side, address, bytes);
+            side.lease = std::move(held);
+            return bytes;
         }
         const std::shared_ptr<importer> imports = imports_.lock();
         if (!imports || renewals == most_renewals) {

@@ -1,6 +1,7 @@
 // An unpacked key: what a uct_rkey_t of ze_ipc points to.
 #pragma once
 
+#include "base/spin_lock.h"
 #include "ipc/importer.h"
 
 namespace ucxze::ipc
@@ -17,15 +18,15 @@ public:
     // Throws unless the key covers the range.
     void check_range(uintptr_t address, size_t bytes) const;
 
-    // The start of a range as a local buffer, with as many of the bytes as one mapping holds. If
-    // the lease was revoked, asks the exporter again, and throws if that refuses.
-    std::pair<buffer, size_t> locate(uintptr_t address, size_t bytes, steady::duration patience);
+    // Describes the start of a range as a local buffer, and returns how many of the bytes one
+    // mapping holds. If the lease was revoked, asks the exporter again, and throws if that refuses.
+    size_t locate(buffer& side, uintptr_t address, size_t bytes, steady::duration patience);
 
 private:
     const std::weak_ptr<importer> imports_;
     const packed_key key_;
     const device* const near_;
-    std::mutex mutex_; // workers may share a key
+    spin_lock mutex_; // workers may share a key
     std::vector<importer::use> uses_;
     ledger::entry<object_kind::remote_key> counted_;
 };

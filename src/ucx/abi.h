@@ -126,6 +126,7 @@ struct perf_attr {
     static constexpr uint64_t field_remote_memory_type = bit(2);
     static constexpr uint64_t field_local_sys_device = bit(3);
     static constexpr uint64_t field_remote_sys_device = bit(4);
+    static constexpr uint64_t field_path_bandwidth = bit(9);
 };
 
 // uct_iface_is_reachable_params_t

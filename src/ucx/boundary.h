@@ -8,21 +8,17 @@
 namespace ucxze
 {
 
+// Logs the exception being handled, and returns its status.
+ucs_status_t report_exception(const char* name, ucs_log_level_t level) noexcept;
+
 template <typename Work>
-ucs_status_t guarded(const char* name, Work work,
-                     ucs_log_level_t level = UCS_LOG_LEVEL_ERROR) noexcept
+[[gnu::always_inline]] inline ucs_status_t
+guarded(const char* name, Work work, ucs_log_level_t level = UCS_LOG_LEVEL_ERROR) noexcept
 {
     try {
         return work();
-    } catch (const error& failure) {
-        ucs_log(level, "%s: %s", name, failure.what());
-        return failure.status();
-    } catch (const std::bad_alloc&) {
-        ucs_log(level, "%s: out of memory", name);
-        return UCS_ERR_NO_MEMORY;
-    } catch (const std::exception& failure) {
-        ucs_log(level, "%s: %s", name, failure.what());
-        return UCS_ERR_IO_ERROR;
+    } catch (const std::exception&) {
+        return report_exception(name, level);
     }
 }
 

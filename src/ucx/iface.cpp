@@ -99,8 +99,7 @@ struct iface::entry_points {
         can.put.max_iov = can.get.max_iov = 1;
         can.put.opt_zcopy_align = can.get.opt_zcopy_align = 1;
         can.put.align_mtu = can.get.align_mtu = 1;
-        const route_cost cost =
-            self.estimate(direction::put, false, memory_kind::device, memory_kind::device).value();
+        const route_cost cost = self.estimate({}).value();
         attributes->overhead = cost.overhead;
         attributes->latency = {cost.latency, 0};
         attributes->bandwidth = {.dedicated = cost.bandwidth, .shared = 0};
@@ -121,11 +120,14 @@ struct iface::entry_points {
             has(perf_attr::field_operation) ? perf->operation : ep_operation::put_zcopy;
         const bool is_get =
             operation == ep_operation::get_short || operation == ep_operation::get_zcopy;
-        const std::optional<route_cost> cost = of(handle).estimate(
-            is_get ? direction::get : direction::put,
-            operation == ep_operation::get_short || operation == ep_operation::put_short,
-            kind(perf_attr::field_local_memory_type, perf->local_memory_type),
-            kind(perf_attr::field_remote_memory_type, perf->remote_memory_type));
+        const std::optional<route_cost> cost = of(handle).estimate({
+            .way = is_get ? direction::get : direction::put,
+            .local = kind(perf_attr::field_local_memory_type, perf->local_memory_type),
+            .remote = kind(perf_attr::field_remote_memory_type, perf->remote_memory_type),
+            .is_short =
+                operation == ep_operation::get_short || operation == ep_operation::put_short,
+            .is_for_lane = has(perf_attr::field_path_bandwidth) && of(handle).serves_ucp,
+        });
         if (!cost) {
             return UCS_ERR_UNSUPPORTED;
         }
@@ -291,7 +293,7 @@ iface::~iface()
 {
     const bool is_drained = !process_life::is_forked_child() && work_->drain();
     // UCP closes its interfaces last, when its requests can no longer take a callback.
-    while (!serves_ucp && !process_life::is_forked_child() && work_->deliver_one()) {
+    while (!serves_ucp && !process_life::is_forked_child() && work_->deliver(SIZE_MAX) > 0) {
     }
     if (!is_drained) {
         abandon(std::move(work_));
@@ -304,8 +306,9 @@ unsigned iface::progress()
 {
     const unsigned ended = work_->poll();
     ++callback_depth_;
-    for (size_t left = std::min<size_t>(ended, most_callbacks_); left > 0 && !is_closing_; --left) {
-        work_->deliver_one();
+    size_t left = std::min<size_t>(ended, most_callbacks_);
+    for (size_t delivered = 1; left > 0 && delivered > 0 && !is_closing_; left -= delivered) {
+        delivered = work_->deliver(left);
     }
     if (--callback_depth_ == 0 && is_closing_) {
         delete this; // a callback has closed the interface
@@ -313,60 +316,60 @@ unsigned iface::progress()
     return ended;
 }
 
-buffer iface::classify(uintptr_t address, size_t bytes, const registration* registered) const
+void iface::classify(buffer& side, uintptr_t address, size_t bytes,
+                     const registration* registered) const
 {
     if (registered != nullptr && registered->covers(address, bytes) &&
         registered->memory.contains(address, bytes)) {
-        return buffer::within(registered->memory, address, bytes);
+        return side.set(registered->memory, address, bytes);
     }
-    if (serves_ucp) {
-        if (const std::optional<allocation> known = host_.memory.recall(address)) {
-            return buffer::within(*known, address, bytes);
-        }
-        if (host_.pinned.is_registered(address)) {
-            return buffer::within({}, address, bytes);
-        }
+    const allocation* known = host_.memory.recall(address);
+    if (known != nullptr &&
+        (serves_ucp || (known->registrations > 0 && known->contains(address, bytes)))) {
+        return side.set(*known, address, bytes);
     }
-    const allocation memory = host_.memory.verify_span(address, bytes);
+    if (serves_ucp && host_.pinned.is_registered(address)) {
+        return side.set({}, address, bytes);
+    }
+    const allocation memory = host_.memory.verify_span(address, bytes, memory_map::bounds::loose);
     if (!memory.contains(address, bytes)) {
         throw error(UCS_ERR_INVALID_ADDR,
                     format("%zu bytes at 0x%" PRIxPTR
                            " overrun the allocation of %zu bytes at 0x%" PRIxPTR,
                            bytes, address, memory.size, memory.base));
     }
-    return buffer::within(memory, address, bytes);
+    side.set(memory, address, bytes);
 }
 
-std::pair<buffer, size_t> iface::classify(const uct_iov_t* iov, size_t count) const
+bool iface::classify(copy_request& request, direction way, const uct_iov_t* iov, size_t count) const
 {
     if (count > 1 || (count == 1 && iov->count > 1 && iov->stride != iov->length)) {
         throw error(UCS_ERR_INVALID_PARAM,
                     "an operation takes one contiguous buffer (max_iov is 1)");
     }
-    const size_t bytes = count == 0 ? 0 : iov->length * iov->count;
-    if (bytes == 0) {
-        return {};
+    request.bytes = count == 0 ? 0 : iov->length * iov->count;
+    if (request.bytes > 0) {
+        classify(request.local(way), reinterpret_cast<uintptr_t>(iov->buffer), request.bytes,
+                 static_cast<const registration*>(iov->memh));
     }
-    return {classify(reinterpret_cast<uintptr_t>(iov->buffer), bytes,
-                     static_cast<const registration*>(iov->memh)),
-            bytes};
+    return request.bytes > 0;
 }
 
-route_cost iface::cost_between(direction way, memory_kind local, const device& local_gpu,
-                               memory_kind remote, const device& remote_gpu, bool may_map) const
+route_cost iface::cost_between(const question& asked, const device& local_gpu,
+                               const device& remote_gpu) const
 {
     const auto place_of = [](memory_kind kind, const device& gpu) {
         const bool on_gpu = kind == memory_kind::device || kind == memory_kind::shared;
         return place{kind, false, on_gpu ? &gpu : nullptr,
                      kind == memory_kind::pageable ? nullptr : gpu.home};
     };
-    place from = place_of(local, local_gpu);
-    place to = place_of(remote, remote_gpu);
-    if (way == direction::get) {
+    place from = place_of(asked.local, local_gpu);
+    place to = place_of(asked.remote, remote_gpu);
+    if (asked.way == direction::get) {
         std::swap(from, to);
     }
     const route_facts facts{.peers_reach = true,
-                            .cpu_mapped = may_map && host_.probed.may_map(remote_gpu)};
+                            .cpu_mapped = asked.is_short && host_.probed.may_map(remote_gpu)};
     return cost_of(choose_route(from, to, 1, facts, host_.config), host_.config);
 }
 

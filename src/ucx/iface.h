@@ -13,8 +13,6 @@ struct iface_address {
     int32_t pid; // for messages only: containers repeat pids
 };
 
-enum class direction { put, get };
-
 class iface;
 
 class ep : public abi::base_ep
@@ -66,17 +64,11 @@ public:
     const char* name() const { return name_of(transport_); }
     scheduler& work() const { return *work_; }
 
-    // A buffer of this process. Throws if it overruns its allocation.
-    buffer classify(uintptr_t address, size_t bytes,
-                    const registration* registered = nullptr) const;
-    // The one buffer of a zero-copy operation, with its length.
-    std::pair<buffer, size_t> classify(const uct_iov_t* iov, size_t count) const;
-
-    static copy_request request(direction way, buffer local, buffer remote, size_t bytes)
-    {
-        return way == direction::put ? copy_request{std::move(local), std::move(remote), bytes}
-                                     : copy_request{std::move(remote), std::move(local), bytes};
-    }
+    // Describes a buffer of this process. Throws if it overruns its allocation.
+    void classify(buffer& side, uintptr_t address, size_t bytes,
+                  const registration* registered = nullptr) const;
+    // Sets the length and the local side of a zero-copy operation. False if it has no bytes.
+    bool classify(copy_request& request, direction way, const uct_iov_t* iov, size_t count) const;
 
     // UCP has detected each buffer that it hands us, in the same message, or holds its
     // registration.
@@ -90,13 +82,20 @@ protected:
     virtual void describe(uct_iface_attr_t& attributes) const = 0;
     // Null if the peer, on this node, can be reached.
     virtual const char* why_unreachable(const iface_address& peer) const = 0;
+    struct question {
+        direction way = direction::put;
+        memory_kind local = memory_kind::device;
+        memory_kind remote = memory_kind::device;
+        bool is_short = false;
+        bool is_for_lane =
+            false; // UCP compares an endpoint's lanes, rather than costing its own copy
+    };
     // Empty if the transport should not be used for such a pair.
-    virtual std::optional<route_cost> estimate(direction way, bool is_short, memory_kind local,
-                                               memory_kind remote) const = 0;
+    virtual std::optional<route_cost> estimate(question asked) const = 0;
 
     // The cost of the route between two kinds of memory, on these devices if they are on one.
-    route_cost cost_between(direction way, memory_kind local, const device& local_gpu,
-                            memory_kind remote, const device& remote_gpu, bool may_map) const;
+    route_cost cost_between(const question& asked, const device& local_gpu,
+                            const device& remote_gpu) const;
 
     runtime& host_;
     const iface_address address_;
