@@ -22,3 +22,4 @@ $(test_ze_tests_OBJECTS): CXXFLAGS += $(quick_cxxflags)
 include test/support/Makefile.inc
 include test/mpi/Makefile.inc
 include test/sim/Makefile.inc
+include test/unit/Makefile.inc
