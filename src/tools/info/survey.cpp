@@ -1,0 +1,261 @@
+#include "tools/info/survey.h"
+
+#include <dlfcn.h>
+#include <glob.h>
+#include <sys/utsname.h>
+#include <ucp/api/ucp.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <set>
+#include <span>
+
+namespace ucxze::info
+{
+namespace
+{
+
+using layout = table::layout;
+
+std::string file_of(const void* symbol)
+{
+    Dl_info found{};
+    return dladdr(symbol, &found) != 0 ? found.dli_fname : "";
+}
+
+// UCX's own Level Zero module has components of the same names, but not this table.
+bool has_our_settings()
+{
+    ucs_config_global_list_entry_t* entry = nullptr;
+    ucs_list_for_each(entry, &ucs_config_global_list, list)
+    {
+        if (std::string_view(entry->name) == settings::table().name) {
+            return true;
+        }
+    }
+    return false;
+}
+
+void survey_environment(report& findings)
+{
+    table& variables = findings.add("environment", "Environment", layout::assignments);
+    for (char** entry = environ; *entry != nullptr; ++entry) {
+        const std::string text = *entry;
+        const size_t equals = text.find('=');
+        if (text.starts_with("UCX_") || text.starts_with("ZE_")) {
+            variables.set(text.substr(0, equals), text.substr(equals + 1));
+        }
+    }
+}
+
+void survey_devices(report& findings, const node& gpus)
+{
+    table& drivers = findings.add("drivers", "Drivers", layout::grid,
+                                  {"driver", "version", "immediate_lists", "pins_host_memory"});
+    for (const driver& home : gpus.drivers()) {
+        drivers.rows.push_back({cell::number(home.index),
+                                format("%u.%u.%u", home.version >> 24, home.version >> 16 & 0xff,
+                                       home.version & 0xffff),
+                                home.has_sound_immediate_lists ? "yes" : "no",
+                                home.import_host_pointer != nullptr ? "yes" : "no"});
+    }
+    table& devices = findings.add(
+        "devices", "Cards and tiles", layout::grid,
+        {"name", "card", "driver", "uuid", "pci", "numa_node", "memory_mib", "id", "model"});
+    table& groups = findings.add("queue_groups", "Queue groups that can copy", layout::grid,
+                                 {"device", "engine", "ordinal", "queues"});
+    for (const device& gpu : gpus.devices()) {
+        devices.rows.push_back({gpu.name, cell::number(gpu.card), cell::number(gpu.home->index),
+                                to_text(gpu.uuid), gpu.pci ? cell(gpu.pci_address()) : cell(),
+                                gpu.numa_node >= 0 ? cell::number(gpu.numa_node) : cell(),
+                                cell::number(static_cast<double>(gpu.memory_size >> 20)),
+                                format("0x%04x", gpu.model_id), gpu.model});
+        for (size_t kind = 0; kind < engine_kind_count; ++kind) {
+            if (const std::optional<queue_group>& group = gpu.groups[kind]) {
+                groups.rows.push_back({gpu.name, name_of(static_cast<engine_kind>(kind)),
+                                       cell::number(group->ordinal), cell::number(group->queues)});
+            }
+        }
+    }
+}
+
+route route_between(runtime& host, const place& from, const place& to, size_t bytes)
+{
+    const auto is_mapped = [&host](const place& side) {
+        return side.kind != memory_kind::device || host.probed.can_map(*side.owner);
+    };
+    route_facts facts{.cpu_mapped = suits_cpu_map(from, to, bytes, host.config) &&
+                                    is_mapped(from) && is_mapped(to)};
+    if (crosses_cards(from, to)) {
+        const device& user = engine_device(from, to);
+        const place& far = from.owner == &user ? to : from;
+        facts.peers_reach =
+            far.kind == memory_kind::device && host.probed.reaches(user, *far.owner);
+    }
+    return choose_route(from, to, bytes, facts, host.config);
+}
+
+void survey_reach(report& findings, runtime& host)
+{
+    table& matrix = findings.add("reach", "Copies between devices", layout::grid, {"from"});
+    for (const device* from : host.gpus.tiles()) {
+        matrix.columns.push_back(from->name);
+        std::vector<cell>& row = matrix.rows.emplace_back(1, from->name);
+        for (const device* to : host.gpus.tiles()) {
+            const route way = route_between(host, place::memory_of(*from), place::memory_of(*to),
+                                            default_large_size);
+            row.emplace_back(from == to                       ? "self"
+                             : way.kind == route_kind::staged ? "staged"
+                                                              : "direct");
+        }
+    }
+}
+
+void survey_routes(report& findings, runtime& host)
+{
+    table& routes =
+        findings.add("routes", "Routes by size, and the estimates for 16 MiB", layout::grid,
+                     {"from", "to", "8B", "64KiB", "16MiB", "latency_us", "bandwidth_gb_s"});
+    const auto add = [&](const place& from, const place& to, const device& gpu) {
+        std::vector<cell>& row = routes.rows.emplace_back();
+        for (const place* side : {&from, &to}) {
+            row.emplace_back(describe(side->kind, side->on_gpu() ? *side->owner : gpu));
+        }
+        route way{};
+        for (const size_t bytes : {small_size, size_t{64} << 10, default_large_size}) {
+            way = route_between(host, from, to, bytes);
+            row.emplace_back(name_of(way.kind));
+        }
+        const route_cost cost = cost_of(way, host.config);
+        row.push_back(cell::number(cost.latency * 1e6, 1));
+        row.push_back(cell::number(cost.bandwidth / 1e9, 1));
+    };
+    // Devices of one model have the same routes.
+    std::set<uint32_t> models;
+    for (const device* gpu : host.gpus.tiles()) {
+        if (!models.insert(gpu->model_id).second) {
+            continue;
+        }
+        for (const memory_kind from : all_kinds) {
+            for (const memory_kind to : all_kinds) {
+                add(place_of(from, *gpu), place_of(to, *gpu), *gpu);
+            }
+        }
+        std::set<bool> is_same_card;
+        for (const device* other : host.gpus.tiles()) {
+            if (other != gpu && is_same_card.insert(other->card == gpu->card).second) {
+                add(place::memory_of(*gpu), place::memory_of(*other), *gpu);
+                add(place::memory_of(*gpu), place_of(memory_kind::shared, *other), *gpu);
+            }
+        }
+    }
+}
+
+std::vector<std::string> intel_render_nodes()
+{
+    std::vector<std::string> nodes;
+    glob_t found{};
+    glob("/sys/class/drm/renderD*", 0, nullptr, &found);
+    for (const std::string folder : std::span(found.gl_pathv, found.gl_pathc)) {
+        std::string vendor;
+        std::ifstream(folder + "/device/vendor") >> vendor;
+        if (vendor == "0x8086") {
+            nodes.push_back("/dev/dri" + folder.substr(folder.rfind('/')));
+        }
+    }
+    globfree(&found);
+    return nodes;
+}
+
+std::string why_no_gpu()
+{
+    if (const char* mask = std::getenv("ZE_AFFINITY_MASK")) {
+        return format("ZE_AFFINITY_MASK='%s' may hide every device; unset it", mask);
+    }
+    const std::vector<std::string> nodes = intel_render_nodes();
+    if (nodes.empty()) {
+        return "the kernel shows no Intel render node; check that the card is present (lspci) and "
+               "that the i915 or xe module has taken it (dmesg)";
+    }
+    if (access(nodes.front().c_str(), R_OK | W_OK) != 0) {
+        return nodes.front() + " cannot be opened; join the group that owns it (often render), or "
+                               "pass /dev/dri into the container";
+    }
+    return "the kernel has an Intel GPU, so the user-space driver (libze_intel_gpu.so.1) is "
+           "missing "
+           "or too old for it; install Intel's compute runtime";
+}
+
+} // namespace
+
+std::string describe(memory_kind kind, const device& gpu)
+{
+    constexpr const char* names[] = {"pageable", "pinned", "device", "shared"};
+    return (place_of(kind, gpu).on_gpu() ? gpu.name + " " : "") + names[static_cast<size_t>(kind)];
+}
+
+uct_component_h find_component(const std::string& name)
+{
+    uct_component_h* components = nullptr;
+    unsigned count = 0;
+    if (uct_query_components(&components, &count) != UCS_OK) {
+        return nullptr;
+    }
+    uct_component_h found = nullptr;
+    for (uct_component_h candidate : std::span(components, count)) {
+        uct_component_attr_t attributes{};
+        attributes.field_mask = UCT_COMPONENT_ATTR_FIELD_NAME;
+        if (uct_component_query(candidate, &attributes) == UCS_OK && name == attributes.name) {
+            found = candidate;
+        }
+    }
+    uct_release_component_list(components);
+    return found;
+}
+
+bool survey_ucx(report& findings)
+{
+    uct_component_h component = find_component("ze_cpy");
+    const bool is_ours = component != nullptr && has_our_settings();
+    const std::string library = file_of(dlsym(RTLD_NEXT, "ucs_status_string"));
+    utsname system{};
+    uname(&system);
+
+    table& software = findings.add("software", "Software", layout::fields);
+    software.set("ucx_ze", PACKAGE_VERSION);
+    software.set("kernel", system.release);
+    software.set("ucx", ucp_get_version_string());
+    software.set("ucx_library", library);
+    software.set("plugin", is_ours ? cell(file_of(component)) : cell());
+    survey_environment(findings);
+
+    if (component == nullptr) {
+        findings.note(
+            severity::failure, "UCX",
+            format("UCX did not load the plugin, and so takes GPU memory for host memory. "
+                   "It looks for libuct_ze.so.0 in UCX_PLUGIN_PATH and in %s/ucx: install "
+                   "it there, or add its folder to UCX_PLUGIN_PATH; UCX_MODULES must not "
+                   "leave out ze",
+                   library.substr(0, library.rfind('/')).c_str()));
+    } else if (!is_ours) {
+        findings.note(severity::failure, "UCX",
+                      "UCX did not load the plugin, but another Level Zero module, " +
+                          file_of(component) +
+                          "; put this plugin's folder first in UCX_PLUGIN_PATH");
+    }
+    return is_ours;
+}
+
+void survey_gpus(report& findings, runtime& host)
+{
+    survey_devices(findings, host.gpus);
+    survey_reach(findings, host);
+    survey_routes(findings, host);
+}
+
+void explain_missing_gpu(report& findings)
+{
+    findings.note(severity::failure, "Level Zero", "Level Zero found no GPU: " + why_no_gpu());
+}
+
+} // namespace ucxze::info

@@ -1,0 +1,36 @@
+// The node as the plugin sees it, and the routes that it would choose.
+#pragma once
+
+#include "base/runtime.h"
+#include "tools/info/report.h"
+
+#include <uct/api/uct.h>
+
+namespace ucxze::info
+{
+
+inline constexpr std::array all_kinds{memory_kind::pageable, memory_kind::pinned,
+                                      memory_kind::device, memory_kind::shared};
+constexpr size_t small_size = 8;
+constexpr size_t default_large_size = 16 << 20;
+
+inline place place_of(memory_kind kind, const device& gpu)
+{
+    if (kind == memory_kind::pageable || kind == memory_kind::pinned) {
+        return kind == memory_kind::pinned ? place::pinned_for(*gpu.home) : place{};
+    }
+    return {kind, false, &gpu, gpu.home};
+}
+
+// Such as "pinned" or "GPU0 device".
+std::string describe(memory_kind kind, const device& gpu);
+
+// Null if UCX has none of that name.
+uct_component_h find_component(const std::string& name);
+
+// True if UCX has loaded this plugin.
+bool survey_ucx(report& findings);
+void survey_gpus(report& findings, runtime& host);
+void explain_missing_gpu(report& findings);
+
+} // namespace ucxze::info
