@@ -6,6 +6,7 @@ AM_CXXFLAGS = $(BASE_CXXFLAGS)
 AM_LDFLAGS = $(UCX_LDFLAGS) $(ZE_LDFLAGS)
 
 bin_PROGRAMS =
+pkglibexec_PROGRAMS =
 noinst_PROGRAMS =
 noinst_LTLIBRARIES =
 check_PROGRAMS =
@@ -20,6 +21,7 @@ include contrib/examples/Makefile.inc
 if WITH_TESTS
 include test/Makefile.inc
 endif
+include config/install.inc
 
 .PHONY: test-programs
 test-programs: all $(check_LTLIBRARIES) $(check_PROGRAMS)

@@ -20,18 +20,28 @@ AC_DEFUN([UCXZE_CHECK_COMPILER], [
     AC_SUBST([BASE_CXXFLAGS])
 ])
 
-dnl UCXZE_PREFIX_FLAGS(NAME, DIR): NAME_CPPFLAGS, NAME_LIBDIR and NAME_LDFLAGS for a library under DIR.
+dnl UCXZE_PREFIX_FLAGS(NAME, DIR, LIBRARY): NAME_CPPFLAGS, NAME_LIBDIR and NAME_LDFLAGS for
+dnl libLIBRARY under DIR, and NAME_PREFIX if one was given.
 AC_DEFUN([UCXZE_PREFIX_FLAGS], [
     AS_CASE([$2],
-        [""|yes|/usr], [],
-        [/*], [AS_IF([test -d "$2/include"], [], [AC_MSG_ERROR([$2 has no include folder])])
-               $1_LIBDIR=$2/lib
-               AS_IF([test -d "$2/lib64"], [$1_LIBDIR=$2/lib64])
-               $1_CPPFLAGS="-isystem $2/include"
-               $1_LDFLAGS="-L$$1_LIBDIR -Wl,-rpath,$$1_LIBDIR"],
-        [AC_MSG_ERROR([expected an absolute folder, not '$2'])])
+        [""|yes], [$1_PREFIX=],
+        [no], [AC_MSG_ERROR([lib$3 cannot be left out])],
+        [dir=`printf '%s\n' "$2" | sed "s|^~/|$HOME/|"`
+         AS_IF([test -d "$dir/include"], [], [AC_MSG_ERROR([$dir has no include folder])])
+         $1_PREFIX=`CDPATH= cd "$dir" && pwd`
+         AS_CASE([$$1_PREFIX], [*[[\ ,:]]*],
+             [AC_MSG_ERROR([the linker cannot take a space, comma or colon in '$$1_PREFIX'])])])
+    $1_LIBDIR=${$1_PREFIX:-/usr}/lib
+    for dir in "$$1_LIBDIR" "${$1_LIBDIR}64" "$$1_LIBDIR/`$CXX -print-multiarch 2>/dev/null`"; do
+        AS_IF([test -f "$dir/lib$3.so"], [$1_LIBDIR=$dir; break])
+    done
+    AS_IF([test "${$1_PREFIX:-/usr}" != /usr],
+        [$1_CPPFLAGS="-isystem $$1_PREFIX/include"
+         $1_LDFLAGS="-L$$1_LIBDIR -Wl,-rpath,$$1_LIBDIR"
+         DEPENDENCY_OPTIONS="$DEPENDENCY_OPTIONS --with-m4_tolower([$1])=$$1_PREFIX"])
     AC_SUBST([$1_CPPFLAGS])
     AC_SUBST([$1_LDFLAGS])
+    AC_SUBST([DEPENDENCY_OPTIONS])
 ])
 
 dnl UCXZE_WITH_FLAGS(NAME, CHECKS): runs CHECKS with NAME's flags in force.

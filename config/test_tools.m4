@@ -2,10 +2,12 @@ dnl What only the tests, examples and benchmarks need.
 AC_DEFUN([UCXZE_CHECK_TEST_TOOLS], [
     AC_ARG_ENABLE([tests],
         [AS_HELP_STRING([--disable-tests], [build no tests and no simulated driver])],
-        [], [enable_tests=yes])
-    AS_IF([test "$enable_tests" = yes],
-        [AC_CHECK_HEADER([gtest/gtest.h], [],
-            [AC_MSG_ERROR([GoogleTest was not found; install libgtest-dev or use --disable-tests])])])
+        [], [enable_tests=auto])
+    AS_IF([test "$enable_tests" != no],
+        [AC_CHECK_HEADER([gtest/gtest.h], [enable_tests=yes],
+            [AS_IF([test "$enable_tests" = yes],
+                [AC_MSG_ERROR([GoogleTest was not found; install libgtest-dev])],
+                [AC_MSG_NOTICE([without GoogleTest, no tests and no simulated driver are built])])])])
     AM_CONDITIONAL([WITH_TESTS], [test "$enable_tests" = yes])
     AC_CHECK_HEADER([libdrm/i915_drm.h])
     AM_CONDITIONAL([WITH_I915_STUB], [test "$ac_cv_header_libdrm_i915_drm_h" = yes])
@@ -14,7 +16,7 @@ AC_DEFUN([UCXZE_CHECK_TEST_TOOLS], [
         [AS_HELP_STRING([--with-mpi=DIR], [an MPI for the MPI example, tests and benchmark])],
         [], [with_mpi=no])
     AS_IF([test "$with_mpi" != no], [
-        UCXZE_PREFIX_FLAGS([MPI], [$with_mpi])
+        UCXZE_PREFIX_FLAGS([MPI], [$with_mpi], [mpi])
         UCXZE_WITH_FLAGS([MPI],
             [AC_CHECK_HEADER([mpi.h], [], [AC_MSG_ERROR([mpi.h was not found under $with_mpi])])])
     ])

@@ -1,7 +1,7 @@
 dnl UCX 1.22 exactly: src/ucx declares private layouts that change between releases.
 AC_DEFUN([UCXZE_CHECK_UCX], [
     AC_ARG_WITH([ucx], [AS_HELP_STRING([--with-ucx=DIR], [the UCX 1.22 installation to plug into])])
-    UCXZE_PREFIX_FLAGS([UCX], [$with_ucx])
+    UCXZE_PREFIX_FLAGS([UCX], [$with_ucx], [uct])
     UCXZE_WITH_FLAGS([UCX], [
         AC_CHECK_HEADER([uct/api/uct.h], [],
             [AC_MSG_ERROR([UCX's headers were not found; name UCX 1.22 with --with-ucx=DIR])])
@@ -12,4 +12,11 @@ AC_DEFUN([UCXZE_CHECK_UCX], [
         AC_CHECK_LIB([uct], [uct_query_components], [],
             [AC_MSG_ERROR([libuct was not found; name UCX 1.22 with --with-ucx=DIR])], [-lucs])
     ])
+    AC_SUBST([UCX_LIBDIR])
+    AC_SUBST([UCX_BINDIR], [${UCX_PREFIX:-/usr}/bin])
+
+    dnl UCX looks for modules beside its own libraries, so that is where they go unless told.
+    AS_IF([test -n "$UCX_PREFIX" && test "$prefix" = NONE], [prefix=$UCX_PREFIX])
+    AS_IF([test "$prefix" -ef "${UCX_PREFIX:-/usr}" && test "$libdir" = '${exec_prefix}/lib'],
+        [libdir='${exec_prefix}'${UCX_LIBDIR@%:@"${UCX_PREFIX:-/usr}"}])
 ])

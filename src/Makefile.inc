@@ -1,6 +1,3 @@
-moduledir = $(libdir)/ucx
-module_LTLIBRARIES =
-
 # The plugin, ucx_ze_info and the unit tests share this.
 noinst_LTLIBRARIES += src/libze.la
 src_libze_la_CXXFLAGS = $(AM_CXXFLAGS) -fvisibility=hidden -fvisibility-inlines-hidden
@@ -97,11 +94,11 @@ src_libze_la_SOURCES = \
     src/ucx/ucx_memtype_cache.h
 
 # UCX unloads a module whose start fails; nodelete keeps our exit and fork handlers valid.
-module_LTLIBRARIES += src/libuct_ze.la
+noinst_LTLIBRARIES += src/libuct_ze.la
 src_libuct_ze_la_SOURCES = src/module.cpp
 src_libuct_ze_la_LIBADD = src/libze.la
 src_libuct_ze_la_LDFLAGS = \
-    $(AM_LDFLAGS) -Wl,--version-script=$(srcdir)/src/module.map -Wl,-z,nodelete
+    $(AM_LDFLAGS) -rpath $(moduledir) -Wl,--version-script=$(srcdir)/src/module.map -Wl,-z,nodelete
 EXTRA_DIST += src/module.map
 
 include src/tools/Makefile.inc

@@ -75,7 +75,8 @@ std::vector<path> paths_with_all_cards_seen(const node& gpus)
             if (other != gpu) {
                 const spot far{memory_kind::device, other};
                 paths.push_back({setting::one_process, false, on_device, far});
-                paths.push_back({setting::one_process, false, {memory_kind::shared, gpu}, far});
+                paths.push_back(
+                    {setting::one_process, false, on_device, {memory_kind::shared, other}});
                 paths.push_back({setting::two_processes, false, on_device, far});
                 paths.push_back({setting::two_processes, true, on_device, far});
             }

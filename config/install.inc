@@ -1,0 +1,42 @@
+# UCX may have Level Zero modules of its own under our names, so ours carry a mark, and a script
+# installs and removes them in place of libtool.
+moduledir = $(libdir)/ucx
+modules = libuct_ze libucx_perftest_ze
+src_libuct_ze_la_SOURCES += src/tools/module_mark.cpp
+src_libucx_perftest_ze_la_SOURCES += src/tools/module_mark.cpp
+place_modules = $(SHELL) $(srcdir)/config/place_modules.sh
+
+install-exec-local: $(modules:%=src/%.la)
+	$(AM_V_at)INSTALL="$(INSTALL_PROGRAM)" $(place_modules) install "$(DESTDIR)$(moduledir)" $(modules)
+	@test "$(libdir)" -ef "$(UCX_LIBDIR)" || \
+	    echo "For UCX to find the plugin: export UCX_PLUGIN_PATH=$(moduledir)"
+
+uninstall-local:
+	$(AM_V_at)$(place_modules) uninstall "$(DESTDIR)$(moduledir)" $(modules)
+	rm -f $(suites:%="$(DESTDIR)$(pkglibexecdir)/%")
+
+dist_pkgdata_DATA = contrib/ucx.conf
+
+# The suites that can accept a node: they run on whichever driver is there.
+suites = ze_tests mpi_tests
+built_suites = $(filter $(addprefix %/,$(suites)),$(check_PROGRAMS))
+
+.PHONY: install-tests
+install-tests: $(built_suites)
+	@test -n "$^" || { echo "The suites need GoogleTest: install it and configure again"; exit 1; }
+	$(MKDIR_P) "$(DESTDIR)$(pkglibexecdir)"
+	$(INSTALL_PROGRAM) $^ "$(DESTDIR)$(pkglibexecdir)"
+
+if WITH_TESTS
+check-local: all test/ze_tests
+	PATH="$(UCX_BINDIR):$$PATH" UCX_PLUGIN_PATH="$(abs_builddir)/src/.libs" UCX_NET_DEVICES=lo \
+	    ZE_ENABLE_ALT_DRIVERS="$(abs_builddir)/test/sim/.libs/libze_sim.so" \
+	    test/ze_tests --gtest_brief=1 --gtest_filter='-host_abi.*:*_large.*'
+endif
+
+AM_DISTCHECK_CONFIGURE_FLAGS = $(DEPENDENCY_OPTIONS)
+EXTRA_DIST += \
+    .ci/run .clang-format .clang-tidy .gitignore docs \
+    config/place_modules.sh contrib/bench contrib/run contrib/setup.sh contrib/test \
+    test/clients/mpi_calls.cpp test/i915/env.sh test/tools/info_rename.cpp \
+    $(wildcard $(srcdir)/*.toml $(srcdir)/contrib/*/*.py $(srcdir)/test/*/*.py)
