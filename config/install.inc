@@ -6,7 +6,7 @@ src_libuct_ze_la_SOURCES += src/tools/module_mark.cpp
 src_libucx_perftest_ze_la_SOURCES += src/tools/module_mark.cpp
 place_modules = $(SHELL) $(srcdir)/config/place_modules.sh
 
-install-exec-local: $(modules:%=src/%.la)
+install-exec-hook: $(modules:%=src/%.la)
 	$(AM_V_at)INSTALL="$(INSTALL_PROGRAM)" $(place_modules) install "$(DESTDIR)$(moduledir)" $(modules)
 	@test "$(libdir)" -ef "$(UCX_LIBDIR)" || \
 	    echo "For UCX to find the plugin: export UCX_PLUGIN_PATH=$(moduledir)"

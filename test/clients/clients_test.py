@@ -20,14 +20,22 @@ os.environ["PRTE_MCA_rmaps_default_mapping_policy"] = ":oversubscribe"
 os.environ["PRTE_MCA_hwloc_default_binding_policy"] = "none"
 
 
-def recipe(launcher: str, prefix: Path, program: Path, ranks: int = 2) -> list[str | Path]:
+def recipe(
+    launcher: str, prefix: Path, program: Path, ranks: int = 2
+) -> list[str | Path]:
     """The page's own command."""
-    command = re.findall(rf"^    {launcher} -n 2 (.*) \./program$", PAGE.replace("\\\n", ""), re.M)
+    command = re.findall(
+        rf"^    {launcher} -n 2 (.*) \./program$",
+        PAGE.replace("\\\n", ""),
+        re.MULTILINE,
+    )
     return [prefix / "bin" / launcher, "-n", str(ranks), *command[0].split(), program]
 
 
 def bytes_through(transport: str, output: str) -> int:
-    return sum(map(int, re.findall(rf"\]: {transport} .* operations, (\d+) bytes", output)))
+    return sum(
+        map(int, re.findall(rf"\]: {transport} .* operations, (\d+) bytes", output))
+    )
 
 
 class Client(Case):
@@ -66,14 +74,23 @@ class Mpi(Client):
 
     def compiled(self, source: str) -> Path:
         program = self.scratch() / "program"
-        compiler: list[str | Path] = [self.prefix / "bin/mpicxx", "-std=c++20", f"-I{ROOT}"]
+        compiler: list[str | Path] = [
+            self.prefix / "bin/mpicxx",
+            "-std=c++20",
+            f"-I{ROOT}",
+        ]
         command = [*compiler, ROOT / source, "-o", program, "-lze_loader", "-lucs"]
         command.append(f"-Wl,-rpath,{self.prefix}/lib")
         output_of(command, OMPI_CXX="g++", MPICH_CXX="g++")
         return program
 
     def example(self, name: str, ranks: int = 2) -> list[str | Path]:
-        return recipe(self.launcher, self.prefix, self.compiled(f"contrib/examples/{name}.cpp"), ranks)
+        return recipe(
+            self.launcher,
+            self.prefix,
+            self.compiled(f"contrib/examples/{name}.cpp"),
+            ranks,
+        )
 
     def test_point_to_point(self) -> None:
         self.expect_example(self.example("mpi_exchange"), 5, 32 << 20)
@@ -87,10 +104,16 @@ class Mpi(Client):
     def test_the_table_of_calls_is_true(self) -> None:
         program = self.compiled("test/clients/mpi_calls.cpp")
         command = recipe(self.launcher, self.prefix, program, 3)
-        names = list(dict.fromkeys(re.findall("^trying (.*)", output_of([*command, "host"]), re.M)))
+        names = list(
+            dict.fromkeys(
+                re.findall("^trying (.*)", output_of([*command, "host"]), re.MULTILINE)
+            )
+        )
         outcomes: dict[str, str] = {}
         while len(outcomes) < len(names):
-            result = run([*command, "device", str(len(outcomes))], UCX_HANDLE_ERRORS="none")
+            result = run(
+                [*command, "device", str(len(outcomes))], UCX_HANDLE_ERRORS="none"
+            )
             tried = [name for name in names if f"trying {name}\n" in result.stdout]
             self.assertTrue(tried, result)
             outcomes |= dict.fromkeys(tried, "works")
@@ -98,8 +121,12 @@ class Mpi(Client):
                 culprit = re.search(r"crashed in (\S+)", result.stdout)
                 assert culprit is not None, result
                 outcomes[tried[-1]] = "UCX" if culprit[1].startswith("libuc") else "MPI"
-        rows = [line.split("|") for line in PAGE.splitlines() if line.startswith("| `MPI_")]
-        table = {row[1].replace("`", "").strip(): row[self.column].strip() for row in rows}
+        rows = [
+            line.split("|") for line in PAGE.splitlines() if line.startswith("| `MPI_")
+        ]
+        table = {
+            row[1].replace("`", "").strip(): row[self.column].strip() for row in rows
+        }
         self.assertEqual(table, outcomes)
 
 
@@ -111,7 +138,9 @@ class OpenMpi(Mpi):
             self.skipTest("no Open MPI beside UCX")
 
     def example(self, name: str, ranks: int = 2) -> list[str | Path]:
-        return recipe(self.launcher, self.prefix, BUILD / "contrib/examples" / name, ranks)
+        return recipe(
+            self.launcher, self.prefix, BUILD / "contrib/examples" / name, ranks
+        )
 
 
 class Mpich(Mpi):

@@ -23,10 +23,13 @@ Result = subprocess.CompletedProcess[str]
 
 
 def run(
-    command: list[str | Path], cwd: Path | None = None, limit: int = 120, **variables: str | None
+    command: list[str | Path],
+    cwd: Path | None = None,
+    limit: int = 120,
+    **variables: str | None,
 ) -> Result:
     """A variable that is None is unset. `timeout` ends the command's children too."""
-    merged = {**os.environ, **variables}
+    merged = os.environ | variables
     return subprocess.run(
         ["timeout", "--kill-after=5", str(limit), *command],
         cwd=cwd,
@@ -39,12 +42,17 @@ def run(
 
 
 def output_of(
-    command: list[str | Path], cwd: Path | None = None, limit: int = 120, **variables: str | None
+    command: list[str | Path],
+    cwd: Path | None = None,
+    limit: int = 120,
+    **variables: str | None,
 ) -> str:
     """Of a command that must succeed, with no warning from UCX and no leak."""
     result = run(command, cwd, limit, **variables)
     output = result.stdout + result.stderr
-    if result.returncode != 0 or any(mark in output for mark in (" WARN ", " ERROR ", "  LEAK")):
+    if result.returncode != 0 or any(
+        mark in output for mark in (" WARN ", " ERROR ", "  LEAK")
+    ):
         raise AssertionError(f"{command} gave {result.returncode}:\n{output[-4000:]}")
     return output
 
@@ -60,9 +68,9 @@ class Case(unittest.TestCase):
 
 def is_chosen(name: str) -> bool:
     wanted, _, unwanted = os.environ.get("GTEST_FILTER", "").partition("-")
-    return any(fnmatchcase(name, one) for one in (wanted or "*").split(":")) and not any(
-        fnmatchcase(name, one) for one in unwanted.split(":")
-    )
+    return any(
+        fnmatchcase(name, one) for one in (wanted or "*").split(":")
+    ) and not any(fnmatchcase(name, one) for one in unwanted.split(":"))
 
 
 def main(*cases: type[Case]) -> None:
@@ -82,6 +90,9 @@ def main(*cases: type[Case]) -> None:
             for _, reason in result.skipped:
                 print(f"{name}: Skipped\n{reason}")
                 verdict = " SKIPPED "
-            print(f"[ {verdict}] {name} ({(time.monotonic() - start) * 1e3:.0f} ms)", flush=True)
+            print(
+                f"[ {verdict}] {name} ({(time.monotonic() - start) * 1e3:.0f} ms)",
+                flush=True,
+            )
             failed |= not result.wasSuccessful()
     sys.exit(failed)

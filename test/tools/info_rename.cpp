@@ -7,7 +7,8 @@
 
 ze_result_t zeDeviceGetProperties(ze_device_handle_t device, ze_device_properties_t* properties)
 {
-    const auto real = reinterpret_cast<decltype(&zeDeviceGetProperties)>(dlsym(RTLD_NEXT, __func__));
+    const auto real =
+        reinterpret_cast<decltype(&zeDeviceGetProperties)>(dlsym(RTLD_NEXT, __func__));
     const ze_result_t result = real(device, properties);
     std::snprintf(properties->name, sizeof(properties->name), "%s", std::getenv("ZE_TEST_NAME"));
     return result;
