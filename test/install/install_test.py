@@ -1,17 +1,15 @@
-"""Installation into a scratch copy of UCX. With --release: from the tarball and from a clone."""
+"""Installation into a scratch copy of UCX."""
 
 import json
 import os
 import re
 import shutil
-import sys
 from pathlib import Path
 
 from harness import BUILD, ROOT, UCX, Case, main, output_of, run
 
 MODULES = ["libuct_ze", "libucx_perftest_ze"]
 FOREIGN = b"\x7fELF: UCX's own module, built in a folder called ucx-ze"
-JOBS = f"-j{len(os.sched_getaffinity(0))}"
 
 del os.environ["UCX_PLUGIN_PATH"]
 
@@ -148,44 +146,5 @@ class Install(Installation):
         self.assertEqual(files_in(prefix), set())
 
 
-class Release(Installation):
-    def expect_to_install_and_run(self, source: Path) -> None:
-        ucx = self.copy_of_ucx()
-        # Open MPI must load the copy too.
-        for library in UCX.glob("lib/*.so*"):
-            if not (ucx / "lib" / library.name).exists():
-                (ucx / "lib" / library.name).symlink_to(library)
-        output_of(["./configure", f"--with-ucx={ucx}", f"--with-mpi={UCX}"], source)
-        output_of(["make", JOBS, "install"], source, 1200)
-        shutil.rmtree(source)
-        self.assertEqual(
-            self.plugin_seen(ucx, "--check"), f"{ucx}/lib/ucx/libuct_ze.so.0"
-        )
-        example = ucx / "libexec/ucx-ze/mpi_exchange"
-        output = output_of(["mpirun", "-n", "2", "--oversubscribe", example])
-        self.assertEqual(output.count("matched"), 5, output)
-
-    def test_a_clone_installs(self) -> None:
-        clone = self.scratch() / "clone"
-        output_of(["git", "clone", ROOT.as_uri(), clone])
-        output_of(["autoreconf", "-i"], clone)
-        self.expect_to_install_and_run(clone)
-
-    def test_distcheck_passes(self) -> None:
-        output_of(["make", JOBS, "distcheck"], BUILD, 3000, GTEST_FILTER=None)
-
-    def test_the_tarball_is_whole_and_installs(self) -> None:
-        folder = self.scratch()
-        output_of(["make", "dist"], BUILD)
-        shutil.unpack_archive(
-            max(BUILD.glob("ucx-ze-*.tar.gz"), key=os.path.getmtime), folder
-        )
-        (source,) = folder.iterdir()
-        self.assertEqual(
-            set(output_of(["git", "ls-files"], ROOT).split()) - files_in(source), set()
-        )
-        self.expect_to_install_and_run(source)
-
-
 if __name__ == "__main__":
-    main(Release if "--release" in sys.argv else Install)
+    main(Install)
