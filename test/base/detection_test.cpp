@@ -163,6 +163,29 @@ TEST(detection, freed_memory_is_forgotten)
     EXPECT_EQ(domain.detect(address, size), UCS_MEMORY_TYPE_HOST);
 }
 
+// From 0xff00000000000000, where Max 1550 cards start, a search of UCX's page table can wrap past
+// 2^64 and never end.
+TEST(detection, a_buffer_at_the_first_address_of_a_device_is_sent_and_freed)
+{
+    SKIP_UNLESS_SIMULATED();
+    in_fresh_process({"ZESIM_PROFILE=pvc"}, [] {
+        on_two_ranks([](peer_channel& channel, int rank) {
+            const ucp_stack ucp(channel);
+            for (int round = 0; round < 3; ++round) {
+                constexpr size_t size = 3 * mib;
+                const allocation memory = allocate(ze_device, size);
+                ASSERT_EQ(reinterpret_cast<uintptr_t>(memory.get()), 0xff00000000000000);
+                byte_vector bytes = pattern(round + 10 * rank, size);
+                write_device(0, memory.get(), bytes.data(), size);
+                const local_span whole(memory.get(), size);
+                ASSERT_OK(ucp.wait(rank == 0 ? ucp.send(whole) : ucp.receive(whole)));
+                read_device(0, bytes.data(), memory.get(), size);
+                EXPECT_EQ(difference(bytes, pattern(round, size)), "");
+            }
+        });
+    });
+}
+
 /// Rank 0 sends device memory to rank 1's, and each counts its own queries.
 void expect_queries(bool mapped, size_t allowed_for_a_message)
 {
@@ -185,9 +208,11 @@ void expect_queries(bool mapped, size_t allowed_for_a_message)
             }
             const sightings seen = spy.take();
             TRACE("rank " << rank << ", " << size << " bytes");
-            EXPECT_LE(seen.property_queries, messages * allowed_for_a_message);
+            // UCP detects a buffer again when any munmap has sent it past its registration cache.
+            const size_t allowed = (messages + 2) * allowed_for_a_message;
+            EXPECT_LE(seen.property_queries, allowed);
             EXPECT_EQ(seen.property_queries > 0, !mapped) << "only the driver knows of a free";
-            EXPECT_LE(seen.range_queries, messages * allowed_for_a_message);
+            EXPECT_LE(seen.range_queries, allowed);
             const uint64_t other_seed = channel.exchange(buffer.seed());
             EXPECT_HOLDS(buffer, rank == 0 ? buffer.seed() : other_seed);
         }

@@ -1,6 +1,8 @@
 // Which engine runs a copy, and when queues are made.
 #include "test/support/support.h"
 
+#include <set>
+
 namespace ucxze::test
 {
 namespace
@@ -117,6 +119,27 @@ TEST(engine_profiles, two_tiles_a_card_flat_or_composite)
             EXPECT_EQ(simulated_engine(uct, {ze_device, 1}, {ze_device, 2}), "1.0 copy-only");
         });
     }
+}
+
+TEST(engine_profiles, link_engines_share_a_large_copy_between_cards)
+{
+    SKIP_UNLESS_SIMULATED();
+    in_fresh_process(profile("pvc"), [] {
+        const uct_stack uct;
+        const app_buffer source({ze_device, 2}, 16 * mib + 1);
+        const app_buffer destination(ze_device, source.size(), 3);
+        const traffic counted(transport_id::ze_copy);
+        put(uct, destination, source);
+        EXPECT_EQ(counted.bytes(route_id::link), source.size());
+        std::set<uint32_t> queues;
+        for (const zesim::copy_record& copy : simulator()->take_copies()) {
+            if (copy.kind == zesim::engine_kind::link) {
+                EXPECT_EQ(copy.device, (zesim::location{1, 0}));
+                queues.insert(copy.index);
+            }
+        }
+        EXPECT_GT(queues.size(), 1U);
+    });
 }
 
 TEST(engine_profiles, no_copy_only_group)
