@@ -51,6 +51,9 @@ TEST_P(engine_setting, places_every_pair_in_ze_copy)
 
 TEST_P(engine_setting, places_every_pair_in_ze_ipc)
 {
+    if (GetParam() == "compute" && !compute_moves_bytes()) {
+        GTEST_SKIP() << "ze_ipc's probe cannot pass on the i915 stub's compute engine";
+    }
     const scoped_variables setting({"UCX_ZE_ENGINE=" + GetParam()});
     uct_stack uct(transport_id::ze_ipc);
     memory_owner owner;

@@ -2,7 +2,7 @@
 #include "src/ucx/abi.h"
 #include "test/support/support.h"
 
-#include <sys/stat.h>
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <set>
@@ -134,28 +134,26 @@ TEST(copy_domain, the_device_ordinal_picks_the_default_device)
                     {ze_device, other_device()});
 }
 
-/// Reads through a dma-buf, as a network card would. Closes the fd.
-byte_vector read_dmabuf(int device, int fd, size_t offset, size_t size)
+/// Reads through a dma-buf from outside this process, as a network card would.
+void expect_dmabuf_to_hold(const app_buffer& buffer, int exported, size_t offset)
 {
-    struct stat before {
-    };
-    CHECKED(fstat(fd, &before) == 0);
-    const ze_external_memory_import_fd_t import{ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_IMPORT_FD,
-                                                nullptr, ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF, fd};
-    const ze_device_mem_alloc_desc_t desc{ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC, &import, 0, 0};
-    const gpu_device& gpu = devices()[device];
-    void* start = nullptr;
-    CHECKED(zeMemAllocDevice(gpu.context, &desc, offset + size, 0, gpu.handle, &start));
-    byte_vector bytes(size);
-    read_device(device, bytes.data(), static_cast<char*>(start) + offset, size);
-    CHECKED(zeMemFree(gpu.context, start));
-    // Newer drivers close it themselves.
-    struct stat after {
-    };
-    if (fstat(fd, &after) == 0 && after.st_ino == before.st_ino) {
-        close(fd);
-    }
-    return bytes;
+    const int fd = fcntl(exported, F_DUPFD, child_process::child_fd + 1); // the reader inherits it
+    in_fresh_process(
+        {}, [=, device = buffer.place().device, size = buffer.size(), seed = buffer.seed()] {
+            const ze_external_memory_import_fd_t import{ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_IMPORT_FD,
+                                                        nullptr,
+                                                        ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF, fd};
+            const ze_device_mem_alloc_desc_t desc{ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC, &import,
+                                                  0, 0};
+            const gpu_device& gpu = devices()[device];
+            void* start = nullptr;
+            CHECKED(zeMemAllocDevice(gpu.context, &desc, offset + size, 0, gpu.handle, &start));
+            byte_vector bytes(size);
+            read_device(device, bytes.data(), static_cast<char*>(start) + offset, size);
+            CHECKED(zeMemFree(gpu.context, start));
+            EXPECT_EQ(difference(bytes, pattern(seed, size)), "");
+        });
+    close(fd);
 }
 
 TEST(copy_domain, a_dmabuf_offset_finds_the_bytes_in_pooled_and_whole_allocations)
@@ -176,8 +174,8 @@ TEST(copy_domain, a_dmabuf_offset_finds_the_bytes_in_pooled_and_whole_allocation
                 domain.query(buffer.data(), buffer.size(),
                              UCT_MD_MEM_ATTR_FIELD_DMABUF_FD | UCT_MD_MEM_ATTR_FIELD_DMABUF_OFFSET);
             ASSERT_GE(found.dmabuf_fd, 0);
-            EXPECT_HOLDS(buffer, read_dmabuf(place.device, found.dmabuf_fd, found.dmabuf_offset,
-                                             buffer.size()));
+            expect_dmabuf_to_hold(buffer, found.dmabuf_fd, found.dmabuf_offset);
+            close(found.dmabuf_fd);
         }
     }
 }

@@ -3,18 +3,27 @@
 #include "test/i915/counters.h"
 #include "test/support/gpu.h"
 
-#include <utility>
+#include <mutex>
 
 namespace ucxze::test
 {
 namespace
 {
 
-bool stub_counter_grew(std::atomic<uint64_t> i915_stub::counters::*counter, uint64_t& seen)
+using stub_counter = std::atomic<uint64_t> i915_stub::counters::*;
+
+std::atomic<uint64_t> pardoned_kernels;
+
+uint64_t stub_count(stub_counter counter)
 {
     const auto* stub = i915_stub::find_counters();
-    const uint64_t now = stub != nullptr ? (stub->*counter).load() : 0;
-    return std::exchange(seen, now) != now;
+    return stub != nullptr ? (stub->*counter).load() : 0;
+}
+
+bool stub_counter_grew(stub_counter counter, std::atomic<uint64_t>& seen)
+{
+    const uint64_t now = stub_count(counter);
+    return seen.exchange(now) != now;
 }
 
 } // namespace
@@ -27,8 +36,12 @@ zesim::control* simulator()
 
 bool bytes_were_moved()
 {
-    static uint64_t skipped = 0;
-    return !stub_counter_grew(&i915_stub::counters::skipped_kernels, skipped);
+    return !stub_counter_grew(&i915_stub::counters::skipped_kernels, pardoned_kernels);
+}
+
+bool compute_moves_bytes()
+{
+    return i915_stub::find_counters() == nullptr;
 }
 
 std::vector<std::string> take_driver_faults()
@@ -38,7 +51,7 @@ std::vector<std::string> take_driver_faults()
         faults = control->take_violations();
         control->reset();
     }
-    static uint64_t gpu_faults = 0;
+    static std::atomic<uint64_t> gpu_faults;
     if (stub_counter_grew(&i915_stub::counters::gpu_faults, gpu_faults)) {
         faults.emplace_back("the GPU touched memory that is not mapped");
     }
@@ -52,3 +65,16 @@ std::vector<std::string> take_driver_faults()
 }
 
 } // namespace ucxze::test
+
+// Intel's driver answers this by a trial copy on the compute engine, whose bytes nobody reads.
+ze_result_t zeDeviceCanAccessPeer(ze_device_handle_t device, ze_device_handle_t peer,
+                                  ze_bool_t* value)
+{
+    using namespace ucxze::test;
+    static std::mutex mutex;
+    const std::lock_guard lock(mutex);
+    const uint64_t before = stub_count(&i915_stub::counters::skipped_kernels);
+    const ze_result_t result = NEXT_DEFINITION(zeDeviceCanAccessPeer)(device, peer, value);
+    pardoned_kernels += stub_count(&i915_stub::counters::skipped_kernels) - before;
+    return result;
+}

@@ -35,6 +35,7 @@ public:
 /// The i915 stub skips compute kernels, which fails the test that caused one. A test of placement
 /// calls this after a copy: it pardons those kernels, and says whether bytes can be checked.
 bool bytes_were_moved();
+bool compute_moves_bytes();
 
 /// What the driver holds against this test; prepares it for the next.
 std::vector<std::string> take_driver_faults();

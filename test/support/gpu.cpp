@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <stdexcept>
 
@@ -101,13 +102,13 @@ public:
 private:
     void run(void* destination, const void* source, size_t size)
     {
+        // Afterwards, even on failure: a list that still names a buffer keeps it in use.
+        const std::shared_ptr<_ze_command_list_handle_t> reset(list_, zeCommandListReset);
         CHECKED(
             zeCommandListAppendMemoryCopy(list_, destination, source, size, nullptr, 0, nullptr));
         CHECKED(zeCommandListClose(list_));
         CHECKED(zeCommandQueueExecuteCommandLists(queue_, 1, &list_, nullptr));
         CHECKED(zeCommandQueueSynchronize(queue_, std::chrono::nanoseconds(patience).count()));
-        // A list that still names the buffer would keep it in use.
-        CHECKED(zeCommandListReset(list_));
     }
 
     static constexpr size_t chunk = mib;

@@ -2,19 +2,11 @@
 
 #include "test/support/gpu.h"
 
-#include <dlfcn.h>
-
 #include <mutex>
 #include <optional>
 #include <thread>
 #include <unordered_map>
 #include <utility>
-
-#define LOADER(call)                                                                               \
-    ([] {                                                                                          \
-        static const auto next = reinterpret_cast<decltype(&(call))>(dlsym(RTLD_NEXT, #call));     \
-        return next;                                                                               \
-    }())
 
 namespace ucxze::test
 {
@@ -197,7 +189,7 @@ ze_result_t zeCommandQueueCreate(ze_context_handle_t context, ze_device_handle_t
                                  ze_command_queue_handle_t* queue)
 {
     return watch_creation(object_kind::queue, context, device, desc->ordinal, queue, [&] {
-        return LOADER(zeCommandQueueCreate)(context, device, desc, queue);
+        return NEXT_DEFINITION(zeCommandQueueCreate)(context, device, desc, queue);
     });
 }
 
@@ -206,27 +198,28 @@ ze_result_t zeCommandListCreateImmediate(ze_context_handle_t context, ze_device_
                                          ze_command_list_handle_t* list)
 {
     return watch_creation(object_kind::immediate_list, context, device, desc->ordinal, list, [&] {
-        return LOADER(zeCommandListCreateImmediate)(context, device, desc, list);
+        return NEXT_DEFINITION(zeCommandListCreateImmediate)(context, device, desc, list);
     });
 }
 
 ze_result_t zeCommandListCreate(ze_context_handle_t context, ze_device_handle_t device,
                                 const ze_command_list_desc_t* desc, ze_command_list_handle_t* list)
 {
-    return watch_creation(object_kind::list, context, device, desc->commandQueueGroupOrdinal, list,
-                          [&] { return LOADER(zeCommandListCreate)(context, device, desc, list); });
+    return watch_creation(
+        object_kind::list, context, device, desc->commandQueueGroupOrdinal, list,
+        [&] { return NEXT_DEFINITION(zeCommandListCreate)(context, device, desc, list); });
 }
 
 ze_result_t zeCommandQueueDestroy(ze_command_queue_handle_t queue)
 {
     forget(queue);
-    return LOADER(zeCommandQueueDestroy)(queue);
+    return NEXT_DEFINITION(zeCommandQueueDestroy)(queue);
 }
 
 ze_result_t zeCommandListDestroy(ze_command_list_handle_t list)
 {
     forget(list);
-    return LOADER(zeCommandListDestroy)(list);
+    return NEXT_DEFINITION(zeCommandListDestroy)(list);
 }
 
 ze_result_t zeCommandListAppendMemoryCopy(ze_command_list_handle_t list, void* destination,
@@ -239,8 +232,8 @@ ze_result_t zeCommandListAppendMemoryCopy(ze_command_list_handle_t list, void* d
             state.seen.copies.push_back({known->second, destination, source, size});
         }
     });
-    return LOADER(zeCommandListAppendMemoryCopy)(list, destination, source, size, signal,
-                                                 wait_count, waits);
+    return NEXT_DEFINITION(zeCommandListAppendMemoryCopy)(list, destination, source, size, signal,
+                                                          wait_count, waits);
 }
 
 ze_result_t zeCommandQueueExecuteCommandLists(ze_command_queue_handle_t queue, uint32_t list_count,
@@ -256,7 +249,7 @@ ze_result_t zeCommandQueueExecuteCommandLists(ze_command_queue_handle_t queue, u
             }
         }
     });
-    return LOADER(zeCommandQueueExecuteCommandLists)(queue, list_count, lists, fence);
+    return NEXT_DEFINITION(zeCommandQueueExecuteCommandLists)(queue, list_count, lists, fence);
 }
 
 ze_result_t zeCommandQueueSynchronize(ze_command_queue_handle_t queue, uint64_t timeout)
@@ -264,20 +257,20 @@ ze_result_t zeCommandQueueSynchronize(ze_command_queue_handle_t queue, uint64_t 
     if (locked([queue](spy_state& state) { return state.engines.contains(queue); })) {
         count_wait(timeout);
     }
-    return LOADER(zeCommandQueueSynchronize)(queue, timeout);
+    return NEXT_DEFINITION(zeCommandQueueSynchronize)(queue, timeout);
 }
 
 ze_result_t zeEventHostSynchronize(ze_event_handle_t event, uint64_t timeout)
 {
     count_wait(timeout);
-    return LOADER(zeEventHostSynchronize)(event, timeout);
+    return NEXT_DEFINITION(zeEventHostSynchronize)(event, timeout);
 }
 
 ze_result_t zeEventCreate(ze_event_pool_handle_t pool, const ze_event_desc_t* desc,
                           ze_event_handle_t* event)
 {
     count(&sightings::events);
-    return LOADER(zeEventCreate)(pool, desc, event);
+    return NEXT_DEFINITION(zeEventCreate)(pool, desc, event);
 }
 
 ze_result_t zeMemGetAllocProperties(ze_context_handle_t context, const void* pointer,
@@ -285,14 +278,14 @@ ze_result_t zeMemGetAllocProperties(ze_context_handle_t context, const void* poi
                                     ze_device_handle_t* device)
 {
     count_query(context, &sightings::property_queries);
-    return LOADER(zeMemGetAllocProperties)(context, pointer, properties, device);
+    return NEXT_DEFINITION(zeMemGetAllocProperties)(context, pointer, properties, device);
 }
 
 ze_result_t zeMemGetAddressRange(ze_context_handle_t context, const void* pointer, void** base,
                                  size_t* size)
 {
     count_query(context, &sightings::range_queries);
-    return LOADER(zeMemGetAddressRange)(context, pointer, base, size);
+    return NEXT_DEFINITION(zeMemGetAddressRange)(context, pointer, base, size);
 }
 
 ze_result_t zeMemAllocDevice(ze_context_handle_t context, const ze_device_mem_alloc_desc_t* desc,
@@ -302,7 +295,7 @@ ze_result_t zeMemAllocDevice(ze_context_handle_t context, const ze_device_mem_al
     if (asks_for_import(desc->pNext) && !allow_import(context)) {
         return ZE_RESULT_ERROR_INVALID_ARGUMENT;
     }
-    return LOADER(zeMemAllocDevice)(context, desc, size, alignment, device, pointer);
+    return NEXT_DEFINITION(zeMemAllocDevice)(context, desc, size, alignment, device, pointer);
 }
 
 ze_result_t zeMemOpenIpcHandle(ze_context_handle_t context, ze_device_handle_t device,
@@ -312,5 +305,5 @@ ze_result_t zeMemOpenIpcHandle(ze_context_handle_t context, ze_device_handle_t d
     if (!allow_import(context)) {
         return ZE_RESULT_ERROR_INVALID_ARGUMENT;
     }
-    return LOADER(zeMemOpenIpcHandle)(context, device, handle, flags, pointer);
+    return NEXT_DEFINITION(zeMemOpenIpcHandle)(context, device, handle, flags, pointer);
 }

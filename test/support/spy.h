@@ -4,6 +4,15 @@
 
 #include "test/support/check.h"
 
+#include <dlfcn.h>
+
+/// The library's own definition of a function that the test program defines too.
+#define NEXT_DEFINITION(call)                                                                      \
+    ([] {                                                                                          \
+        static const auto next = reinterpret_cast<decltype(&(call))>(dlsym(RTLD_NEXT, #call));     \
+        return next;                                                                               \
+    }())
+
 namespace ucxze::test
 {
 

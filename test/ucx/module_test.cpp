@@ -12,7 +12,7 @@ unsigned pretended_minor_version = 0;
 
 void ucp_get_version(unsigned* major, unsigned* minor, unsigned* release)
 {
-    reinterpret_cast<decltype(&ucp_get_version)>(dlsym(RTLD_NEXT, __func__))(major, minor, release);
+    NEXT_DEFINITION(ucp_get_version)(major, minor, release);
     if (pretended_minor_version != 0) {
         *minor = pretended_minor_version;
     }
