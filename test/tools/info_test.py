@@ -56,7 +56,8 @@ class Survey(Case):
 
     def test_tiles_and_their_queue_groups(self) -> None:
         tiles = ["GPU0.0", "GPU0.1", "GPU1.0", "GPU1.1"]
-        for hierarchy, roots in {"FLAT": [], "COMPOSITE": ["GPU0", "GPU1"]}.items():
+        for hierarchy in ("FLAT", "COMPOSITE"):
+            roots = ["GPU0", "GPU1"] if hierarchy == "COMPOSITE" else []
             report = info(ZESIM_PROFILE="pvc", ZE_FLAT_DEVICE_HIERARCHY=hierarchy)
             self.assertCountEqual(
                 [one["name"] for one in report["devices"]], tiles + roots
@@ -235,6 +236,24 @@ class Check(Case):
     def test_a_driver_that_hides_other_contexts_is_explained(self) -> None:
         report = info(*CHECK, ZESIM_SPEC_CONTEXTS="y")
         self.assertRegex(found(report, "failure"), "another context.*for host memory")
+
+    def test_a_lost_device_is_named(self) -> None:
+        lost = "zeCommandListAppendMemoryCopy:5:0x70000001:9999"
+        report = info(*CHECK, ZESIM_CARDS="1", ZESIM_FAIL=lost)
+        self.assertRegex(found(report, "failure"), "DEVICE_LOST.*dmesg")
+
+    def test_a_crash_is_reported_and_the_check_goes_on(self) -> None:
+        # The first allocation of pinned memory succeeds with a null pointer.
+        report = info(
+            *CHECK,
+            ZESIM_CARDS="1",
+            ZESIM_FAIL="zeMemAllocHost:1:0",
+            UCX_HANDLE_ERRORS="none",
+        )
+        self.assertIn("crashed (Segmentation fault)", found(report, "failure"))
+        self.assertEqual(
+            [row["result"] for row in report["checks"][:3]], ["ok", "FAILED", "FAILED"]
+        )
 
     def test_a_hang_is_reported_and_ends(self) -> None:
         forever = str(10**9)

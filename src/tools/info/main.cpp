@@ -78,7 +78,7 @@ options read_options(int argc, char** argv)
             break;
         case 'V':
         case 'h':
-            std::fputs(letter == 'h' ? usage : PACKAGE_STRING "\n", stdout);
+            std::fputs(letter == 'h' ? usage : "ucx-ze " PACKAGE_VERSION "\n", stdout);
             std::exit(0);
         default:
             refuse("--help lists the options");
