@@ -40,6 +40,7 @@ need_conda() {
     conda=$(type -P micromamba || type -P mamba || type -P conda) ||
         die "installing $* needs micromamba, mamba or conda on PATH;" \
             "to use a UCX 1.22 that you have, set UCX_PREFIX"
+    need_debian ca-certificates
     say "installing from conda-forge: $*"
     rm -rf "$prefix"
     quietly "$conda" create -y -p "$prefix" --override-channels -c conda-forge "$@"
