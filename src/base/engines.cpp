@@ -119,12 +119,12 @@ bool engines::is_overdue() const
 void engines::report_overdue(const tracked_lane& stalled) const
 {
     const transfer& whole = *static_cast<const engine_piece&>(stalled.oldest_copy()).whole;
-    ucs_warn(
-        "%s: a copy of %zu bytes with %s is overdue on the %s engine of %s after %.1f s; still "
-        "waiting (see UCX_ZE_TIMEOUT, and the kernel log for a GPU hang)",
-        name_of(user_), whole.bytes, whole.peer->c_str(), name_of(stalled.engine().kind),
-        stalled.engine().gpu->label().c_str(),
-        std::chrono::duration<double>(stalled.stalled_for()).count());
+    ucs_warn("%s: a copy of %zu bytes with %s is overdue on the %s engine of %s after %.1f s (%s); "
+             "still waiting (see UCX_ZE_TIMEOUT, and the kernel log for a GPU hang)",
+             name_of(user_), whole.bytes, whole.peer->c_str(), name_of(stalled.engine().kind),
+             stalled.engine().gpu->label().c_str(),
+             std::chrono::duration<double>(stalled.stalled_for()).count(),
+             stalled.last_answer().text().c_str());
 }
 
 } // namespace ucxze

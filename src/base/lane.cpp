@@ -182,15 +182,11 @@ void lane::retire(copies& returned)
 {
     while (!in_flight_.empty()) {
         submission& oldest = in_flight_.front();
-        const auto query = [&oldest] {
-            return oldest.is_batch ? ZE_CALL(zeFenceQueryStatus, oldest.fence.get())
-                                   : ZE_CALL(zeEventQueryStatus, oldest.event.get());
-        };
-        driver_result result = query();
-        if (result.failed() && result.code != ZE_RESULT_NOT_READY) {
-            result = query(); // the copy may be running still, so one bad answer does not end it
-        }
-        if (result.code == ZE_RESULT_NOT_READY) {
+        driver_result result = oldest.is_batch ? ZE_CALL(zeFenceQueryStatus, oldest.fence.get())
+                                               : ZE_CALL(zeEventQueryStatus, oldest.event.get());
+        // Only the loss of its device ends a copy unseen. After any other error it may run still.
+        if (result.failed() && result.status() != UCS_ERR_NO_DEVICE) {
+            last_answer_ = result;
             result = check_stalled();
             if (!result.failed()) {
                 return;

@@ -50,6 +50,7 @@ public:
 
     // How long the engine has been seen to work on oldest_copy().
     steady::duration stalled_for() const { return stalled_for_; }
+    driver_result last_answer() const { return last_answer_; }
     const engine_copy& oldest_copy() const { return in_flight_.front().carried.front(); }
 
 private:
@@ -83,6 +84,7 @@ private:
     copies waiting_;
     fifo<submission> in_flight_;
 
+    driver_result last_answer_;
     steady::time_point stalled_since_;
     steady::duration stalled_for_{};
     steady::duration next_status_check_{};

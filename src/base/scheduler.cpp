@@ -76,6 +76,8 @@ struct scheduler::stream : ordering {
 scheduler::scheduler(transport user, std::shared_ptr<runtime> host, size_t most_batches)
     : user_(user), host_(std::move(host)), mover_(user, *host_, most_batches)
 {
+    // Here, where a failure can be reported: once a copy is admitted, nothing may throw.
+    timer_.emplace([this] { keep_moving(); });
 }
 
 scheduler::~scheduler() = default;
@@ -93,9 +95,18 @@ void scheduler::close_stream(stream& closing)
 {
     const std::lock_guard lock(mutex_);
     closing.is_closed = true;
-    if (closing.live_operations == 0) {
-        streams_.erase(closing.position);
+    erase_if_done(closing);
+}
+
+void scheduler::erase_if_done(stream& closing)
+{
+    if (!closing.is_closed || closing.live_operations > 0) {
+        return;
     }
+    if (closing.has_silent_failure) {
+        orphaned_failure_ = closing.failure;
+    }
+    streams_.erase(closing.position);
 }
 
 scheduler::operation& scheduler::new_operation(stream* on, uct_completion_t* completion)
@@ -117,8 +128,9 @@ scheduler::operation& scheduler::new_operation(stream* on, uct_completion_t* com
 
 void scheduler::recycle(operation& done)
 {
-    if (done.on != nullptr && --done.on->live_operations == 0 && done.on->is_closed) {
-        streams_.erase(done.on->position);
+    if (done.on != nullptr) {
+        --done.on->live_operations;
+        erase_if_done(*done.on);
     }
     operations_.give_back(done);
     has_work_.store(--live_operations_ > 0, std::memory_order_relaxed);
@@ -302,6 +314,7 @@ ucs_status_t scheduler::take_failure(stream* on)
     if (on != nullptr) {
         take(*on);
     } else if (has_failure_) {
+        status = std::exchange(orphaned_failure_, UCS_OK);
         std::ranges::for_each(streams_, take);
         has_failure_ = status != UCS_OK;
     }
@@ -414,10 +427,9 @@ ucs_status_t scheduler::arm()
 
 void scheduler::watch(steady::duration delay)
 {
-    if (!timer_) {
-        timer_.emplace([this] { keep_moving(); });
+    if (!is_draining_) {
+        timer_->fire_after(delay);
     }
-    timer_->fire_after(delay);
     is_watched_ = true;
 }
 
@@ -444,8 +456,11 @@ void scheduler::keep_moving()
 
 bool scheduler::drain()
 {
-    timer_.reset();
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
+    is_draining_ = true;
+    lock.unlock();
+    timer_.reset(); // waits for keep_moving()
+    lock.lock();
     is_armed_ = false;
     while (!ucs_list_is_empty(&all_.outstanding)) {
         if (!process_life::driver_usable() || mover_.is_overdue()) {

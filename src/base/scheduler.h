@@ -74,6 +74,7 @@ private:
 
     operation& new_operation(stream* on, uct_completion_t* completion);
     void recycle(operation& done);
+    void erase_if_done(stream& closing);
     bool admit(operation& copy);
     bool may_start(const operation& copy) const;
     bool start(operation& copy);
@@ -100,11 +101,13 @@ private:
     std::vector<stream*> holding_; // streams with copies held behind a fence
     fifo<operation> to_deliver_;
     bool has_failure_ = false;
+    ucs_status_t orphaned_failure_ = UCS_OK; // of a closed stream, for the next flush of all
     std::string last_error_;
 
     file_descriptor event_fd_;
     bool is_armed_ = false;
     bool is_watched_ = false;
+    bool is_draining_ = false;
     steady::duration poll_interval_{};
     std::optional<background_timer> timer_;
 };

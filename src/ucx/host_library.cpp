@@ -121,4 +121,17 @@ bool aborts_on_cpu_accessible_types()
     return false;
 }
 
+bool forces_pipelined_gets()
+{
+    ucs_config_field_t fields[] = {{"RNDV_SCHEME", "auto", "", 0, UCS_CONFIG_TYPE_STRING}, {}};
+    ucs_config_global_list_entry_t table{"", "", fields, sizeof(char*), {}, 0};
+    char* scheme = nullptr;
+    if (ucs_config_parser_fill_opts(&scheme, &table, UCS_DEFAULT_ENV_PREFIX, 0) != UCS_OK) {
+        return false;
+    }
+    const bool is_forced = strcasecmp(scheme, "get_ppln") == 0;
+    ucs_config_parser_release_opts(&scheme, fields);
+    return is_forced;
+}
+
 } // namespace ucxze::host_library

@@ -15,4 +15,8 @@ bool is_in_ucp(const void* function);
 // A UCP built with assertions aborts on a message in ze-host or ze-managed memory.
 bool aborts_on_cpu_accessible_types();
 
+// Whether UCX_RNDV_SCHEME makes UCP fetch into staging fragments, whose callback ignores the
+// status.
+bool forces_pipelined_gets();
+
 } // namespace ucxze::host_library

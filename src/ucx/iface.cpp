@@ -53,6 +53,9 @@ ep::ep(iface& owner, const iface_address& peer)
 
 ep::~ep()
 {
+    if (process_life::is_forked_child()) {
+        return; // the async thread may have held the scheduler's lock at the fork
+    }
     if (failure_ != UCS_OK) {
         ucs_callbackq_remove_oneshot(&owner.worker_->progress_q, this, returning<1>{}, nullptr);
     }
@@ -278,6 +281,7 @@ iface::iface(transport which, const uct_iface_ops_t& ops, const arguments& opene
     : abi::base_iface{}, serves_ucp(is_opened_by_ucp(*opened.params)),
       host_(static_cast<md*>(opened.domain)->host()), address_(new_address(*opened.domain)),
       transport_(which), worker_(opened.worker), most_callbacks_(most_callbacks),
+      gets_must_succeed_(serves_ucp && host_library::forces_pipelined_gets()),
       work_(std::make_unique<scheduler>(which, session_->host, most_batches))
 {
     int initialised_levels = 1;
@@ -348,6 +352,7 @@ bool iface::classify(copy_request& request, direction way, const uct_iov_t* iov,
                     "an operation takes one contiguous buffer (max_iov is 1)");
     }
     request.bytes = count == 0 ? 0 : iov->length * iov->count;
+    request.must_succeed = way == direction::get && gets_must_succeed_;
     if (request.bytes > 0) {
         classify(request.local(way), reinterpret_cast<uintptr_t>(iov->buffer), request.bytes,
                  static_cast<const registration*>(iov->memh));

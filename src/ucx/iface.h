@@ -109,6 +109,7 @@ private:
     const transport transport_;
     uct_worker_h worker_;
     const size_t most_callbacks_;
+    const bool gets_must_succeed_;
     const shared_instance<session> session_;
     std::unique_ptr<scheduler> work_;
     unsigned callback_depth_ = 0;
