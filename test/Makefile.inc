@@ -24,3 +24,4 @@ include test/support/Makefile.inc
 include test/mpi/Makefile.inc
 include test/sim/Makefile.inc
 include test/unit/Makefile.inc
+include test/faults/Makefile.inc
