@@ -200,19 +200,23 @@ void expect_queries(bool mapped, size_t allowed_for_a_message)
                 CHECKED(ucp.wait(rank == 0 ? ucp.send(data) : ucp.receive(data)));
                 channel.barrier();
             };
-            message(); // registers and imports
-            constexpr size_t messages = 10;
+            // UCP asks again when it registers, and once after any munmap in the process, so the
+            // quietest of a few rounds counts.
+            constexpr size_t messages = 5;
+            size_t properties = SIZE_MAX;
+            size_t ranges = SIZE_MAX;
             loader_spy spy;
-            for (size_t i = 0; i < messages; ++i) {
-                message();
+            for (int round = 0; round < 4; ++round) {
+                for (size_t i = 0; i < messages; ++i) {
+                    message();
+                }
+                const sightings seen = spy.take();
+                properties = std::min(properties, seen.property_queries);
+                ranges = std::min(ranges, seen.range_queries);
             }
-            const sightings seen = spy.take();
             TRACE("rank " << rank << ", " << size << " bytes");
-            // UCP detects a buffer again when any munmap has sent it past its registration cache.
-            const size_t allowed = (messages + 2) * allowed_for_a_message;
-            EXPECT_LE(seen.property_queries, allowed);
-            EXPECT_EQ(seen.property_queries > 0, !mapped) << "only the driver knows of a free";
-            EXPECT_LE(seen.range_queries, allowed);
+            EXPECT_EQ(properties, messages * allowed_for_a_message);
+            EXPECT_LE(ranges, messages * allowed_for_a_message);
             const uint64_t other_seed = channel.exchange(buffer.seed());
             EXPECT_HOLDS(buffer, rank == 0 ? buffer.seed() : other_seed);
         }

@@ -120,7 +120,7 @@ private:
 void copy(int device, void* destination, const void* source, size_t size, bool to_device)
 {
     static std::mutex mutex;
-    static std::map<int, copier> copiers;
+    static auto& copiers = *new std::map<int, copier>;
     const std::lock_guard lock(mutex);
     copiers.try_emplace(device, devices().at(device))
         .first->second.copy(static_cast<char*>(destination), static_cast<const char*>(source), size,

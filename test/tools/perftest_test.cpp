@@ -1,6 +1,8 @@
 // The stock ucx_perftest, through our memory module.
 #include "test/support/support.h"
 
+#include <sched.h>
+
 namespace ucxze::test
 {
 namespace
@@ -14,7 +16,8 @@ size_t bytes_carried(memory_kind kind, std::vector<std::string> command)
 {
     command.insert(command.begin(),
                    {"ucx_perftest", "-l", "-m", ucs_memory_type_names[memory_type(kind)], "-s",
-                    std::to_string(size), "-n", std::to_string(iterations), "-w", "1"});
+                    std::to_string(size), "-n", std::to_string(iterations), "-w", "1", "-c",
+                    std::to_string(sched_getcpu())});
     const process_result run =
         run_command(command, {"UCX_ZE_STATS=y", "ZESIM_ABORT_ON_VIOLATION=y", quick_start});
     EXPECT_EQ(run.status, 0) << run.output;
