@@ -48,8 +48,10 @@ std::vector<gpu_device> discover()
     for (auto* driver : enumerate<ze_driver_handle_t>(zeDriverGet)) {
         const ze_context_desc_t desc{ZE_STRUCTURE_TYPE_CONTEXT_DESC, nullptr, 0};
         ze_context_handle_t context = nullptr;
-        CHECKED(zeContextCreate(driver, &desc, &context));
         for (auto* card : enumerate<ze_device_handle_t>(std::bind_front(zeDeviceGet, driver))) {
+            if (context == nullptr) {
+                CHECKED(zeContextCreate(driver, &desc, &context));
+            }
             auto tiles =
                 enumerate<ze_device_handle_t>(std::bind_front(zeDeviceGetSubDevices, card));
             if (tiles.empty()) {
