@@ -22,7 +22,7 @@ def _shares(comparison: Comparison) -> dict[str, float]:
     """Each contender's speed over the limit's, or over the fastest if the limit has no figure."""
     ours = {OURS.name: comparison.ours} if comparison.ours else {}
     times = {name: one.median_ns for name, one in (ours | comparison.rivals).items() if one.ok}
-    limit = times.get("limit") or min(times.values(), default=0)
+    limit = times.get("limit", 0.0) or min(times.values(), default=0.0)
     return {name: limit / time for name, time in times.items()}
 
 
