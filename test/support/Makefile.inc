@@ -2,6 +2,7 @@ check_LTLIBRARIES += test/support/libsupport.la
 test_support_libsupport_la_SOURCES = \
     test/support/buffer.cpp test/support/buffer.h \
     test/support/check.cpp test/support/check.h \
+    test/support/conversation.cpp test/support/conversation.h \
     test/support/driver.cpp test/support/driver.h \
     test/support/gpu.cpp test/support/gpu.h \
     test/support/output.cpp test/support/output.h \

@@ -21,6 +21,8 @@ struct spy_state {
     sightings seen;
     std::optional<engine_group> refused_queues;
     bool refused_imports = false;
+    std::function<void()> after_export;
+    std::function<void()> after_import;
     size_t misplaced_lists = 0;
 };
 
@@ -40,6 +42,14 @@ auto locked(Action action)
 void count(size_t sightings::*counter)
 {
     locked([counter](spy_state& state) { ++(state.seen.*counter); });
+}
+
+void run_once(std::function<void()> spy_state::*hook)
+{
+    if (const auto action =
+            locked([hook](spy_state& state) { return std::exchange(state.*hook, {}); })) {
+        action();
+    }
 }
 
 /// The plugin's background work makes queries and waits too, which cost the caller nothing.
@@ -157,6 +167,7 @@ loader_spy::~loader_spy()
         state.recording = false;
         state.refused_queues.reset();
         state.refused_imports = false;
+        state.after_export = state.after_import = nullptr;
     });
 }
 
@@ -173,6 +184,16 @@ void loader_spy::refuse_queues(engine_group group)
 void loader_spy::refuse_imports()
 {
     locked([](spy_state& state) { state.refused_imports = true; });
+}
+
+void loader_spy::after_export(std::function<void()> action)
+{
+    locked([&](spy_state& state) { state.after_export = std::move(action); });
+}
+
+void loader_spy::after_import(std::function<void()> action)
+{
+    locked([&](spy_state& state) { state.after_import = std::move(action); });
 }
 
 size_t take_misplaced_lists()
@@ -295,7 +316,20 @@ ze_result_t zeMemAllocDevice(ze_context_handle_t context, const ze_device_mem_al
     if (asks_for_import(desc->pNext) && !allow_import(context)) {
         return ZE_RESULT_ERROR_INVALID_ARGUMENT;
     }
-    return NEXT_DEFINITION(zeMemAllocDevice)(context, desc, size, alignment, device, pointer);
+    const ze_result_t result =
+        NEXT_DEFINITION(zeMemAllocDevice)(context, desc, size, alignment, device, pointer);
+    if (asks_for_import(desc->pNext)) {
+        run_once(&spy_state::after_import);
+    }
+    return result;
+}
+
+ze_result_t zeMemGetIpcHandle(ze_context_handle_t context, const void* pointer,
+                              ze_ipc_mem_handle_t* handle)
+{
+    const ze_result_t result = NEXT_DEFINITION(zeMemGetIpcHandle)(context, pointer, handle);
+    run_once(&spy_state::after_export);
+    return result;
 }
 
 ze_result_t zeMemOpenIpcHandle(ze_context_handle_t context, ze_device_handle_t device,

@@ -60,6 +60,10 @@ public:
     /// Until the spy is destroyed, makes these calls of the plugin fail.
     void refuse_queues(engine_group group);
     void refuse_imports();
+
+    /// Runs `action` once, straight after the plugin's next such call, as another thread might.
+    void after_export(std::function<void()> action);
+    void after_import(std::function<void()> action);
 };
 
 /// Lists that ran on a queue of another group or device, since the last call.

@@ -9,8 +9,6 @@ namespace ucxze::test
 namespace
 {
 
-constexpr std::array route_names{"compute", "copy", "link", "mapped", "staged", "host"};
-
 /// Anything larger is bulk data, which belongs on an engine.
 constexpr size_t largest_cpu_copy = 64 * kib;
 

@@ -8,6 +8,7 @@ namespace ucxze::test
 {
 
 enum class route_id { compute, copy, link, mapped, staged, host };
+inline constexpr std::array route_names{"compute", "copy", "link", "mapped", "staged", "host"};
 
 uint64_t event_count(const std::string& name);
 

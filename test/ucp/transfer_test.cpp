@@ -1,4 +1,5 @@
 // What an application sees through UCP with default settings.
+#include "test/support/conversation.h"
 #include "test/support/support.h"
 
 #include <poll.h>
@@ -7,69 +8,6 @@ namespace ucxze::test
 {
 namespace
 {
-
-enum class operation { tag, active_message, put, get };
-
-constexpr std::array operation_names{"tag", "active message", "put", "get"};
-
-struct carried {
-    uint64_t by_copy;
-    uint64_t by_ipc;
-    uint64_t by_gpu; ///< of either, leaving out plain memcpy
-};
-
-/// One process's half of a conversation. Rank 0 starts each operation.
-class conversation
-{
-public:
-    conversation(peer_channel& channel, int rank, ucp_options options = {})
-        : channel_(channel), rank_(rank), ucp_(channel, options)
-    {
-    }
-
-    /// Moves a fresh buffer and checks it. Returns the bytes that both ranks' plugins carried.
-    carried move(operation how, memory_place to, memory_place from, size_t size)
-    {
-        TRACE(operation_names[size_t(how)] << " of " << size << " bytes from " << from << " to "
-                                           << to);
-        const bool is_source = (rank_ == 0) == (how != operation::get);
-        const app_buffer buffer(is_source ? from : to, size, size % (is_source ? 5 : 3));
-        const uint64_t other_seed = channel_.exchange(buffer.seed());
-        const traffic copy(transport_id::ze_copy);
-        const traffic ipc(transport_id::ze_ipc);
-        channel_.barrier();
-        EXPECT_OK(run(how, buffer));
-        EXPECT_HOLDS(buffer, is_source ? buffer.seed() : other_seed);
-        channel_.barrier();
-        const carried own{copy.bytes(), ipc.bytes(),
-                          copy.bytes() - copy.bytes(route_id::host) + ipc.bytes()};
-        const carried other = channel_.exchange(own);
-        if (size >= mib && own.by_ipc > 0) {
-            EXPECT_EQ(ipc.ops(route_id::mapped), 0U);
-        }
-        return {own.by_copy + other.by_copy, own.by_ipc + other.by_ipc, own.by_gpu + other.by_gpu};
-    }
-
-private:
-    ucs_status_t run(operation how, const app_buffer& buffer)
-    {
-        if (how == operation::tag) {
-            return ucp_.wait(rank_ == 0 ? ucp_.send(buffer) : ucp_.receive(buffer));
-        }
-        if (how == operation::active_message) {
-            return ucp_.wait(rank_ == 0 ? ucp_.send_active(buffer) : ucp_.receive_active(buffer));
-        }
-        return ucp_window(ucp_, channel_, rank_, buffer)
-            .transfer(how == operation::put ? rma_op::put : rma_op::get, buffer);
-    }
-
-    peer_channel& channel_;
-    int rank_;
-    ucp_stack ucp_;
-};
-
-constexpr std::array all_operations{operation::tag, operation::active_message, operation::put,
-                                    operation::get};
 
 SUITE_OVER(ucp_pairs, all_pairs());
 
@@ -139,17 +77,6 @@ TEST(ucp_choice, ze_ipc_carries_puts_and_gets_of_any_local_memory)
             }
         }
     });
-}
-
-void expect_staging(conversation& talk)
-{
-    for (const operation how : all_operations) {
-        for (const size_t size : {size_t{100}, 3 * mib + 1}) {
-            const carried bytes = talk.move(how, {ze_device, other_device()}, ze_device, size);
-            EXPECT_EQ(bytes.by_ipc, 0U);
-            EXPECT_EQ(bytes.by_copy, 2 * size);
-        }
-    }
 }
 
 TEST(ucp_fallback, data_is_staged_where_imports_fail)
