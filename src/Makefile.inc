@@ -88,6 +88,8 @@ src_libze_la_SOURCES = \
     src/ucx/iface.h \
     src/ucx/md.cpp \
     src/ucx/md.h \
+    src/ucx/page_table_guard.cpp \
+    src/ucx/page_table_guard.h \
     src/ucx/session.cpp \
     src/ucx/session.h \
     src/ucx/ucx_memtype_cache.cpp \

@@ -70,12 +70,12 @@ allocation pageable(uintptr_t address, size_t bytes)
 memory_kind kind_of(ze_memory_type_t type)
 {
     switch (type) {
-    case ZE_MEMORY_TYPE_HOST:
-        return memory_kind::pinned;
+    case ZE_MEMORY_TYPE_DEVICE:
+        return memory_kind::device;
     case ZE_MEMORY_TYPE_SHARED:
         return memory_kind::shared;
-    default:
-        return memory_kind::device;
+    default: // newer versions of the API add kinds of host memory
+        return memory_kind::pinned;
     }
 }
 
@@ -262,6 +262,9 @@ void memory_map::count_registration(const allocation& memory, int change)
 void memory_map::replace(const allocation& current, uint64_t only_stamp)
 {
     const uintptr_t end = current.stamp != 0 ? current.end() : current.base + 1;
+    if (current.stamp != 0 && before_recording != nullptr) {
+        before_recording(current.base, current.size);
+    }
     std::vector<allocation> freed;
     {
         const std::lock_guard updating(update_mutex_);

@@ -88,6 +88,9 @@ public:
 
     void sweep();
 
+    // Hears of each allocation before anyone else can. Set before first use.
+    void (*before_recording)(uintptr_t base, size_t size) = nullptr;
+
 private:
     struct identity;
 

@@ -1,12 +1,14 @@
 #include "ucx/session.h"
 
 #include "base/setting.h"
+#include "ucx/page_table_guard.h"
 
 namespace ucxze
 {
 
 session::session() : host(std::make_shared<runtime>(settings::read())), process_id(random_word())
 {
+    host->memory.before_recording = guard_page_tables;
     host->stats.publish();
     process_life::set_open(true);
 }

@@ -43,11 +43,16 @@ struct layout {
         return layout{theirs, sizeof(our_type), {__VA_ARGS__}};                                    \
     }()
 
-std::string uct_library()
+std::string library_of(const char* symbol)
 {
     Dl_info info{};
-    CHECKED(dladdr(dlsym(RTLD_DEFAULT, "uct_query_components"), &info) != 0);
+    CHECKED(dladdr(dlsym(RTLD_DEFAULT, symbol), &info) != 0);
     return info.dli_fname;
+}
+
+std::string uct_library()
+{
+    return library_of("uct_query_components");
 }
 
 std::string pahole(const std::string& binary, const std::string& type)
@@ -163,6 +168,15 @@ TEST_F(host_abi, the_base_interface_has_the_same_head_and_size)
     const layout real = real_layout(uct_library(), ours.type);
     EXPECT_EQ(ours.size, real.size);
     expect_among(real.members, ours.members);
+}
+
+TEST_F(host_abi, a_relocation_patch_matches_libucm)
+{
+    const layout ours = LAYOUT(abi::reloc_patch, "ucm_reloc_patch_t", AT(symbol), AT(value),
+                               AT(prev_value), AT(list), AT(blacklist));
+    const layout real = real_layout(library_of("ucm_reloc_modify"), ours.type);
+    EXPECT_EQ(real.size, ours.size);
+    EXPECT_EQ(real.members, ours.members);
 }
 
 TEST_F(host_abi, operations_have_the_same_numbers)
