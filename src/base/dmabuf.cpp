@@ -31,6 +31,68 @@ std::pair<dev_t, ino_t> file_identity(int fd)
     return fstat(fd, &status) == 0 ? std::pair(status.st_dev, status.st_ino) : std::pair(0UL, 0UL);
 }
 
+// One count on the driver's fd for a buffer.
+class ipc_handle
+{
+public:
+    ipc_handle(const allocation& source, bool& is_left_open)
+        : home_(*source.where.home), is_left_open_(is_left_open)
+    {
+        check(ZE_PERSIST(zeMemGetIpcHandle, home_.context.get(),
+                         reinterpret_cast<void*>(source.base), &handle_));
+        std::memcpy(&head, handle_.data, sizeof(head));
+    }
+    ipc_handle(const ipc_handle&) = delete;
+    ipc_handle& operator=(const ipc_handle&) = delete;
+    ~ipc_handle()
+    {
+        const auto put = [this] {
+            return driver_result{"zeMemPutIpcHandle",
+                                 home_.put_ipc_handle(home_.context.get(), handle_)};
+        };
+        is_left_open_ |= !is_void && (home_.put_ipc_handle == nullptr || persist(put).failed());
+    }
+
+    handle_head head{};
+    bool is_void = false; // the driver has closed the fd
+
+private:
+    const driver& home_;
+    bool& is_left_open_;
+    ze_ipc_mem_handle_t handle_{};
+};
+
+// The driver closes its fd when any thread frees a chunk of the same pool, or copies the buffer on
+// another card, and the number may then be any file's. A second handle shows whether that happened.
+dmabuf duplicate_export(const allocation& source, bool& is_left_open)
+{
+    constexpr int most_attempts = 8;
+    for (int attempt = 0; attempt < most_attempts; ++attempt) {
+        ipc_handle first(source, is_left_open);
+        const int fd = fcntl(first.head.fd, F_DUPFD_CLOEXEC, 0);
+        if (fd < 0 && errno == EBADF) {
+            first.is_void = true;
+            continue;
+        }
+        dmabuf buffer{file_descriptor(fd, "duplicating a dma-buf"),
+                      first.head.pool_offset + source.size, first.head.pool_offset};
+        const ipc_handle second(source, is_left_open);
+        first.is_void = first.head.fd != second.head.fd;
+        if (file_identity(second.head.fd) == file_identity(fd)) {
+            return buffer;
+        }
+    }
+    throw error(UCS_ERR_BUSY,
+                "the driver keeps closing the buffer's fd; allocate more than 2 MiB at a time");
+}
+
+// Intel's driver puts its own allocations in the upper half of the address space.
+bool may_be_virtual(const allocation& source)
+{
+    constexpr size_t smallest_page = 64 << 10;
+    return source.base <= INTPTR_MAX && (source.base | source.size) % smallest_page == 0;
+}
+
 class device_view : public view
 {
 public:
@@ -118,28 +180,21 @@ dmabuf dmabufs::export_allocation(const allocation& source, bool optional)
     const bool is_kept = kept_by_driver_.contains({&home, source.id});
     fd_budget::share share = optional && !is_kept ? fds_.take() : nullptr;
 
-    ze_ipc_mem_handle_t handle{};
-    check(ZE_PERSIST(zeMemGetIpcHandle, home.context.get(), reinterpret_cast<void*>(source.base),
-                     &handle));
-    handle_head head{};
-    std::memcpy(&head, handle.data, sizeof(head));
-    const int fd = fcntl(head.fd, F_DUPFD_CLOEXEC, 0);
-    const int dup_errno = errno;
-
-    const auto put = [&] {
-        return driver_result{"zeMemPutIpcHandle", home.put_ipc_handle(home.context.get(), handle)};
-    };
-    if ((home.put_ipc_handle == nullptr || persist(put).failed()) && share &&
-        memory_.watch(source)) {
+    bool is_left_open = false;
+    dmabuf buffer = duplicate_export(source, is_left_open);
+    if (is_left_open && share && memory_.watch(source)) {
         kept_by_driver_.emplace(std::pair(&home, source.id), std::move(share));
     }
-
-    errno = dup_errno;
-    dmabuf buffer{file_descriptor(fd, "duplicating a dma-buf"), head.pool_offset + source.size,
-                  head.pool_offset, mix(mix(process_salt_, home.index), source.id)};
-    if (const off_t size = lseek(fd, 0, SEEK_END); size > 0) {
+    buffer.object = mix(mix(process_salt_, home.index), source.id);
+    if (const off_t size = lseek(buffer.fd.get(), 0, SEEK_END); size > 0) {
         if (static_cast<size_t>(size) < buffer.size) {
             throw error(UCS_ERR_UNSUPPORTED, "the driver exported only part of the allocation");
+        }
+        // The driver does not say at which offset of its physical memory a mapping starts.
+        if (static_cast<size_t>(size) > buffer.size && may_be_virtual(source)) {
+            throw error(
+                UCS_ERR_UNSUPPORTED,
+                "a virtual range maps only part of its physical memory; map each piece whole");
         }
         buffer.size = size;
     }

@@ -41,7 +41,7 @@ exporter::~exporter()
     }
 }
 
-void exporter::issue_secret(ipc_registration& registered)
+void exporter::admit(ipc_registration& registered, const std::vector<uint64_t>& stamps)
 {
     const std::lock_guard lock(mutex_);
     if (!sockets_) {
@@ -56,16 +56,18 @@ void exporter::issue_secret(ipc_registration& registered)
     }
     if (!registered.has_secret) {
         registered.secret = {random_word(), random_word()};
-        by_token_[registered.secret[0]] = {registered.secret[1], registered.start,
-                                           registered.length};
+        by_token_[registered.secret[0]] = {
+            registered.secret[1], registered.start, registered.length, {}};
         registered.has_secret = true;
     }
+    by_token_.at(registered.secret[0]).stamps.insert(stamps.begin(), stamps.end());
 }
 
-void exporter::describe_range(packed_key& key, uintptr_t start, size_t length)
+void exporter::describe_range(packed_key& key, size_t length, std::vector<uint64_t>* stamps)
 {
     const device* owner = nullptr;
-    for (uintptr_t next = start; next - start < length;) {
+    key.digest = 0;
+    for (uintptr_t next = key.start; next - key.start < length;) {
         const allocation part = host_.memory.recall_or_verify(next);
         if (!part.shareable || (owner != nullptr && part.where.owner != owner)) {
             throw error(UCS_ERR_UNSUPPORTED, not_shareable);
@@ -74,6 +76,9 @@ void exporter::describe_range(packed_key& key, uintptr_t start, size_t length)
         key.device = owner->uuid;
         key.digest = mix(key.digest, part.stamp);
         next = part.end();
+        if (stamps != nullptr) {
+            stamps->push_back(part.stamp);
+        }
     }
 }
 
@@ -87,9 +92,12 @@ packed_key exporter::pack(ipc_registration& registered, uintptr_t start, size_t 
         return key.sealed();
     }
     try {
-        describe_range(key, start, length);
-        if (!registered.has_secret) {
-            issue_secret(registered);
+        describe_range(key, length, nullptr);
+        if (registered.admitted_digest != key.digest) {
+            std::vector<uint64_t> stamps;
+            describe_range(key, length, &stamps);
+            admit(registered, stamps);
+            registered.admitted_digest = key.digest;
         }
         key.secret = registered.secret;
         key.length = length;
@@ -162,7 +170,7 @@ void exporter::on_free(const allocation& freed)
                   [this](const auto& entry) { recall(entry.second, message_type::revoke); });
 }
 
-void exporter::on_accepted(file_descriptor socket)
+std::shared_ptr<channel> exporter::on_accepted(file_descriptor socket)
 {
     // Clients that connect and stall give way to newer ones.
     const size_t most_strangers = std::clamp<size_t>(host_.config.max_fds / 4, 1, 256);
@@ -174,11 +182,13 @@ void exporter::on_accepted(file_descriptor socket)
         lock.lock();
     }
     try {
-        const std::shared_ptr<channel> link = sockets_->add(std::move(socket));
+        std::shared_ptr<channel> link = sockets_->add(std::move(socket));
         clients_[link->id].link = link;
         strangers_.insert(link->id);
+        return link;
     } catch (const error& failure) {
         log_fallback(host_.stats, failure);
+        return nullptr;
     }
 }
 
@@ -205,7 +215,10 @@ void exporter::on_message(channel& from, const message& content, file_descriptor
         } catch (const error& failure) {
             message refusal = answer(message_type::refuse, content.lease);
             refusal.flags = failure.status() == UCS_ERR_REJECTED ? message::bad_key : 0;
-            refusal.set_reason(failure.what());
+            const bool is_drivers = dynamic_cast<const driver_error*>(&failure) != nullptr;
+            refusal.set_reason(format("%s%s", failure.what(),
+                                      is_drivers ? "; ucx_ze_info --check tests the card" : "")
+                                   .c_str());
             from.send(refusal);
         }
     } else {
@@ -218,6 +231,12 @@ bool exporter::is_authorised(const message& request) const
     const auto found = by_token_.find(request.secret[0]);
     return found != by_token_.end() && found->second.second_half == request.secret[1] &&
            request.address - found->second.start < found->second.length;
+}
+
+bool exporter::is_admitted(const message& request, const allocation& memory) const
+{
+    const std::lock_guard lock(mutex_);
+    return is_authorised(request) && by_token_.at(request.secret[0]).stamps.contains(memory.stamp);
 }
 
 void exporter::serve(channel& from, const message& request)
@@ -234,7 +253,7 @@ void exporter::serve(channel& from, const message& request)
                .id = request.lease,
                .memory = host_.memory.verify(request.address),
                .probe_buffer = {}};
-    if (!made.memory.shareable) {
+    if (!is_admitted(request, made.memory)) {
         throw error(UCS_ERR_REJECTED, "the key's memory has been freed");
     }
     const device& gpu = *made.memory.where.owner;

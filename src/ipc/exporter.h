@@ -21,6 +21,8 @@ struct ipc_registration : registration {
 
     std::atomic<bool> has_secret{false};
     token secret{};
+    std::atomic<uint64_t> admitted_digest{
+        0}; // of the latest key, whose allocations the token opens
 };
 
 class exporter final : free_listener, switchboard::owner
@@ -56,10 +58,13 @@ private:
         uint64_t second_half; // of the token
         uintptr_t start;
         size_t length;
+        // A cached registration can outlive its memory, and must not open what takes its place.
+        std::set<uint64_t> stamps;
     };
 
-    void issue_secret(ipc_registration& registered);
-    void describe_range(packed_key& key, uintptr_t start, size_t length);
+    void admit(ipc_registration& registered, const std::vector<uint64_t>& stamps);
+    void describe_range(packed_key& key, size_t length, std::vector<uint64_t>* stamps);
+    bool is_admitted(const message& request, const allocation& memory) const;
     bool is_authorised(const message& request) const;
     void serve(channel& from, const message& request);
     void lend(channel& to, const message& request, lease made, dmabuf exported, uint8_t flags);
@@ -67,7 +72,7 @@ private:
     void forget(lease_list::iterator lent);
 
     void on_free(const allocation& freed) override;
-    void on_accepted(file_descriptor socket) override;
+    std::shared_ptr<channel> on_accepted(file_descriptor socket) override;
     void on_message(channel& from, const message& content, file_descriptor attached) override;
     void on_ended(channel& ended) override;
 

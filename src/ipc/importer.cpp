@@ -18,7 +18,14 @@ peer_error peer_gone()
 peer_error peer_silent()
 {
     return {UCS_ERR_ENDPOINT_TIMEOUT,
-            "the peer does not answer; it is paused, or short of CPU time"};
+            "the peer does not answer; it is paused, or short of CPU time; new keys take ze_ipc "
+            "when it runs again"};
+}
+
+peer_error key_is_stale(const char* cause)
+{
+    return {UCS_ERR_INVALID_ADDR,
+            format("%s; keep memory registered until peers are done with it", cause)};
 }
 
 } // namespace
@@ -52,8 +59,7 @@ std::vector<importer::use> importer::acquire(const packed_key& key, const device
     }
     // Of a range over many mappings, most may be cached; the digest tells whether one is stale.
     if (!fetch_range(job, true, uses) && !fetch_range(job, false, uses)) {
-        throw peer_error(UCS_ERR_INVALID_ADDR,
-                         "the key's memory has been freed or remapped since it was packed");
+        throw key_is_stale("the key's memory has been freed or remapped since it was packed");
     }
     return uses;
 }
@@ -142,7 +148,9 @@ place importer::place_for(const packed_key& key, const device* near) const
 void importer::check_link(const fetching& job)
 {
     const device& gpu = *job.where.owner;
-    verdict& link = links_[{job.key.device, &gpu}];
+    auto& paths = connect(job.key.process_id).paths;
+    const std::shared_ptr<verdict> link =
+        paths.try_emplace({job.key.device, &gpu}, std::make_shared<verdict>()).first->second;
     const auto probe = [&]() -> std::string {
         const uint64_t seed = random_word();
         std::unique_lock lock(mutex_);
@@ -165,13 +173,13 @@ void importer::check_link(const fetching& job)
                    : "a test copy delivered wrong data";
     };
     job.lock.unlock();
-    const bool works = link.holds(probe);
+    const bool works = link->holds(probe);
     job.lock.lock();
     if (!works) {
         throw error(UCS_ERR_UNREACHABLE,
                     format("%s cannot use memory of the peer's card %s: %s; %s",
                            gpu.label().c_str(), to_text(job.key.device).c_str(),
-                           link.cause().c_str(),
+                           link->cause().c_str(),
                            job.where.foreign
                                ? "let each process see both cards (ZE_AFFINITY_MASK), and check "
                                  "the IOMMU and ACS"
@@ -249,7 +257,7 @@ void importer::on_answer(peer& from, const message& content, file_descriptor att
     from.overdue -= asked.is_given_up ? 1 : 0;
     try {
         if (content.type == message_type::refuse && (content.flags & message::bad_key) != 0) {
-            throw peer_error(UCS_ERR_INVALID_ADDR, content.reason.data());
+            throw key_is_stale(content.reason.data());
         }
         if (content.type == message_type::refuse) {
             throw error(UCS_ERR_UNREACHABLE,
@@ -263,6 +271,9 @@ void importer::on_answer(peer& from, const message& content, file_descriptor att
         if (!asked.is_probe && !asked.is_given_up) {
             insert(from, asked.granted);
         }
+    } catch (const driver_error& failure) {
+        asked.failure = std::make_exception_ptr(error(
+            UCS_ERR_UNREACHABLE, format("%s; ucx_ze_info --check tests the card", failure.what())));
     } catch (...) {
         asked.failure = std::current_exception();
     }

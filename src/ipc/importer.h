@@ -55,6 +55,8 @@ private:
         std::map<uintptr_t, entry*> by_base;
         std::map<uint64_t, std::shared_ptr<request>> requests;
         unsigned overdue = 0;
+        // By its card and ours. Each process has its own, as each may or may not compress memory.
+        std::map<std::pair<device_uuid, const device*>, std::shared_ptr<verdict>> paths;
     };
     struct fetching {
         const packed_key& key;
@@ -95,7 +97,6 @@ private:
     std::list<entry*> idle_;                      // oldest first
     std::list<entry*> busy_;
     size_t cached_bytes_ = 0;
-    std::map<std::pair<device_uuid, const device*>, verdict> links_;
     std::optional<switchboard> sockets_;
 };
 

@@ -72,12 +72,30 @@ private:
         });
     }
 
+    void limit_to_one_mapping(copy_request& request, direction way, remote_key& key,
+                              uintptr_t address, size_t bytes)
+    {
+        request.bytes = key.locate(request.remote(way), address, bytes, patience_);
+        // Another card writes to our memory through an import too.
+        buffer& to = request.to;
+        if (way == direction::get && !to.memory.shareable &&
+            to.where().kind == memory_kind::device &&
+            crosses_cards(request.from.where(), to.where())) {
+            const auto start = reinterpret_cast<uintptr_t>(to.address);
+            if (const allocation mapping = host_.memory.recall_or_verify(start);
+                mapping.shareable) {
+                request.bytes = std::min(request.bytes, mapping.end() - start);
+                to.set(mapping, start, request.bytes);
+            }
+        }
+    }
+
     ucs_status_t post(ep& on, direction way, copy_request& request, remote_key& key,
                       uintptr_t address, uct_completion_t* completion)
     {
         const size_t bytes = request.bytes;
         key.check_range(address, bytes);
-        request.bytes = key.locate(request.remote(way), address, bytes, patience_);
+        limit_to_one_mapping(request, way, key, address, bytes);
         if (request.bytes == bytes) {
             return work().post(on.stream, std::move(request), completion);
         }
@@ -85,10 +103,11 @@ private:
         // there.
         std::vector<copy_request> parts{request};
         for (size_t done = request.bytes; done < bytes; done += request.bytes) {
-            request.local(way).address += request.bytes;
+            buffer& local = request.local(way);
+            local.set(local.memory, reinterpret_cast<uintptr_t>(local.address) + request.bytes,
+                      bytes - done);
             request.remote(way) = {};
-            request.bytes =
-                key.locate(request.remote(way), address + done, bytes - done, patience_);
+            limit_to_one_mapping(request, way, key, address + done, bytes - done);
             parts.push_back(request);
         }
         int in_progress = 0;
@@ -114,7 +133,7 @@ private:
     {
         // UCP does not say which devices it means. Ranks on a node of several use one each.
         const device* last = host_.gpus.tiles().back();
-        const device& theirs = last->card != gpu_.card ? *last : *host_.gpus.tiles().front();
+        const device& theirs = last != &gpu_ ? *last : *host_.gpus.tiles().front();
         asked.remote = memory_kind::device;
         const route_cost cost = cost_between(asked, gpu_, theirs);
         return route_cost{or_default(overrides_.overhead, cost.overhead),

@@ -1,5 +1,7 @@
 #include "ipc/lease.h"
 
+#include <unistd.h>
+
 namespace ucxze::ipc
 {
 
@@ -15,6 +17,10 @@ lease::lease(runtime& host, std::shared_ptr<channel> exporter, const message& gr
     if (!fd) {
         throw error(UCS_ERR_EXCEEDS_LIMIT,
                     "no file descriptor was free for the import (raise ulimit -n)");
+    }
+    if (const off_t bytes = lseek(fd.get(), 0, SEEK_END);
+        bytes > 0 && static_cast<size_t>(bytes) < grant.object_size) {
+        throw error(UCS_ERR_UNREACHABLE, "the peer granted more memory than its dma-buf holds");
     }
     const dmabuf exported{std::move(fd), grant.object_size, grant.offset, grant.object};
     memory_.where = where;

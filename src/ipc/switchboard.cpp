@@ -11,6 +11,9 @@ namespace ucxze::ipc
 namespace
 {
 
+// Then the other sockets have their turn.
+constexpr int most_in_a_row = 32;
+
 // A message with room for one fd. The kernel closes any more that a peer attaches.
 struct envelope {
     envelope(void* data, size_t size) : content{data, size}
@@ -39,6 +42,11 @@ void set_events(int epoll_fd, int operation, int fd, uint32_t events, uint64_t i
     }
 }
 
+bool is_answer(const message& content)
+{
+    return content.type == message_type::grant || content.type == message_type::refuse;
+}
+
 } // namespace
 
 channel::channel(uint64_t id, file_descriptor socket, fd_budget::share share, int epoll_fd)
@@ -52,17 +60,18 @@ void channel::send(const message& content, file_descriptor attached)
     // A paused peer is owed at most a message for each lease; one that asks without reading is cut
     // off.
     constexpr size_t most_queued = 1 << 18;
-    constexpr size_t most_queued_behind_fd = 64;
+    constexpr size_t most_answers = 64;
     const std::lock_guard lock(mutex_);
     if (!socket_ || process_life::is_forked_child()) {
         return;
     }
-    if (outbox_.size() >= (attached || content.type == message_type::refuse ? most_queued_behind_fd
-                                                                            : most_queued) &&
-        awaits_room_ && content.type != message_type::release) {
+    if (is_answer(content)
+            ? queued_answers_ >= most_answers
+            : outbox_.size() >= most_queued && content.type != message_type::release) {
         shutdown(socket_.get(), SHUT_RDWR);
         return;
     }
+    queued_answers_ += is_answer(content) ? 1 : 0;
     outbox_.emplace_back(content, std::move(attached));
     if (!awaits_room_) {
         send_queued();
@@ -80,13 +89,13 @@ void channel::send_queued()
         const int fd = attached.get();
         std::memcpy(CMSG_DATA(&rights), &fd, sizeof(fd));
         out.header.msg_controllen = attached ? sizeof(out.control) : 0;
-        if (sendmsg(socket_.get(), &out.header, MSG_NOSIGNAL) >= 0) {
-            continue;
+        if (sendmsg(socket_.get(), &out.header, MSG_NOSIGNAL) < 0) {
+            if (errno == EAGAIN) {
+                break;
+            }
+            shutdown(socket_.get(), SHUT_RDWR);
         }
-        if (errno == EAGAIN) {
-            break;
-        }
-        shutdown(socket_.get(), SHUT_RDWR);
+        queued_answers_ -= is_answer(content) ? 1 : 0;
     }
     if (std::exchange(awaits_room_, !outbox_.empty()) != awaits_room_) {
         set_events(epoll_fd_, EPOLL_CTL_MOD, socket_.get(),
@@ -219,23 +228,28 @@ void switchboard::dispatch()
             serve(*ready);
         } else if (const auto listener = listeners_.find(id); listener != listeners_.end()) {
             lock.unlock();
-            accept_all(listener->second.get());
+            accept_some(id, listener->second.get());
         }
     }
 }
 
-void switchboard::accept_all(int listener)
+void switchboard::accept_some(uint64_t id, int listener)
 {
-    for (int fd = 0;
-         (fd = accept4(listener, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)) >= 0;) {
-        owner_.on_accepted(file_descriptor(fd, "accept4"));
+    for (int accepted = 0; accepted < most_in_a_row; ++accepted) {
+        const int fd = accept4(listener, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (fd < 0) {
+            return;
+        }
+        // Heard at once, or a crowd behind it could push it out unheard.
+        if (const auto link = owner_.on_accepted(file_descriptor(fd, "accept4"))) {
+            serve(*link);
+        }
     }
+    set_events(epoll_.get(), EPOLL_CTL_MOD, listener, EPOLLIN | EPOLLET, id); // a new edge
 }
 
 void switchboard::serve(channel& ready)
 {
-    // Then the others have their turn.
-    constexpr int most_in_a_row = 32;
     for (int served = 0; served < most_in_a_row; ++served) {
         message content;
         file_descriptor attached;

@@ -37,6 +37,7 @@ private:
     file_descriptor socket_;
     fd_budget::share share_;
     std::deque<std::pair<message, file_descriptor>> outbox_;
+    size_t queued_answers_ = 0;
     bool awaits_room_ = false;
 };
 
@@ -47,7 +48,8 @@ public:
     class owner
     {
     public:
-        virtual void on_accepted(file_descriptor /*socket*/) {}
+        // Null if it is not wanted.
+        virtual std::shared_ptr<channel> on_accepted(file_descriptor /*socket*/) { return nullptr; }
         virtual void on_message(channel& from, const message& content,
                                 file_descriptor attached) = 0;
         virtual void on_ended(channel& ended) = 0;
@@ -71,7 +73,7 @@ public:
 
 private:
     void dispatch();
-    void accept_all(int listener);
+    void accept_some(uint64_t id, int listener);
     void serve(channel& ready);
 
     owner& owner_;
