@@ -21,6 +21,7 @@ test_ze_tests_LDADD = test/support/libsupport.la
 test_ze_tests_LDFLAGS = $(suite_ldflags)
 $(test_ze_tests_OBJECTS): CXXFLAGS += $(quick_cxxflags)
 include test/support/Makefile.inc
+include test/field/Makefile.inc
 include test/mpi/Makefile.inc
 include test/sim/Makefile.inc
 include test/unit/Makefile.inc
