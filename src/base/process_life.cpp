@@ -32,6 +32,19 @@ void stop_background()
     }
 }
 
+// The child has no async thread to give back a lock, so that thread holds none of ours meanwhile.
+void begin_fork()
+{
+    background_mutex.lock();
+    fds_mutex.lock();
+}
+
+void end_fork()
+{
+    fds_mutex.unlock();
+    background_mutex.unlock();
+}
+
 void enter_child()
 {
     if (is_open && !forked.exchange(true)) {
@@ -39,7 +52,7 @@ void enter_child()
             close(fd);
         }
     }
-    fds_mutex.unlock();
+    end_fork();
 }
 
 } // namespace
@@ -49,7 +62,7 @@ void watch()
     static std::once_flag once;
     std::call_once(once, [] {
         std::atexit(stop_background);
-        pthread_atfork([] { fds_mutex.lock(); }, [] { fds_mutex.unlock(); }, enter_child);
+        pthread_atfork(begin_fork, end_fork, enter_child);
     });
 }
 

@@ -53,9 +53,6 @@ ep::ep(iface& owner, const iface_address& peer)
 
 ep::~ep()
 {
-    if (process_life::is_forked_child()) {
-        return; // the async thread may have held the scheduler's lock at the fork
-    }
     if (failure_ != UCS_OK) {
         ucs_callbackq_remove_oneshot(&owner.worker_->progress_q, this, returning<1>{}, nullptr);
     }

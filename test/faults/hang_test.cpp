@@ -15,7 +15,7 @@ using namespace std::chrono_literals;
 
 constexpr const char* append = "zeCommandListAppendMemoryCopy";
 constexpr const char* lost = "returned ZE_RESULT_ERROR_DEVICE_LOST";
-const variable_list impatient{"UCX_ZE_TIMEOUT=50ms"};
+const variable_list impatient{"UCX_ZE_TIMEOUT=250ms"};
 
 void expect_once(const counted_completion& completion, ucs_status_t status)
 {
@@ -278,8 +278,44 @@ TEST_F(faults_hang, teardown_returns_and_leaves_alone_what_the_engine_may_still_
             held.release();
             wait_for_idle_engines();
             EXPECT_HOLDS(device, local);
+            const scoped_variables usual({"UCX_ZE_TIMEOUT"});
             rig(transport).expect_working();
         }
+    });
+}
+
+TEST_F(faults_hang, in_a_probe_sends_the_copy_through_the_host)
+{
+    SKIP_UNLESS_SEVERAL_DEVICES();
+    in_fresh_process(impatient, [] {
+        const app_buffer from(ze_device, bulk);
+        const app_buffer to({ze_device, other_device()}, bulk);
+        const held_copies held(1);
+        EXPECT_OK(uct_stack().copy(rma_op::put, to, from));
+        EXPECT_HOLDS(to, from);
+        expect_one_message({"staged through the host", "did not finish"});
+    });
+}
+
+TEST_F(faults_hang, a_lost_device_fails_ucp_requests_and_the_worker_closes)
+{
+    on_two_ranks([](peer_channel& channel, int rank) {
+        const ucp_stack ucp(channel);
+        const app_buffer buffer(ze_device, bulk);
+        const ucp_window window(ucp, channel, rank, buffer);
+        ASSERT_OK(window.transfer(rma_op::put, buffer));
+        if (rank == 0) {
+            const held_copies held;
+            const std::array requests{
+                ucp.post(rma_op::put, buffer, window.address(), window.key()),
+                ucp.post(rma_op::get, buffer, window.address(), window.key())};
+            simulator()->lose_device();
+            for (ucs_status_ptr_t request : requests) {
+                EXPECT_EQ(ucp.wait(request), UCS_ERR_NO_DEVICE);
+            }
+            EXPECT_FALSE(take_messages(lost).empty());
+        }
+        channel.barrier();
     });
 }
 

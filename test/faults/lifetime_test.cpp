@@ -34,7 +34,8 @@ TEST_P(faults_lifetime, five_thousand_delayed_copies_complete_once_each_and_the_
     post_flush(uct, uct.ep(), flushed);
     EXPECT_OK(uct.wait(flushed));
     EXPECT_HOLDS(uct.remote.buffer, uct.heap);
-    EXPECT_FALSE(std::is_sorted(order.begin(), order.end())) << "the engines did not reorder";
+    EXPECT_FALSE(devices()[0].has_copy_only_group() && std::ranges::is_sorted(order))
+        << "two engines did not reorder";
     for (const counted_completion& copy : copies) {
         ASSERT_TRUE(copy.count == 0 && copy.status == UCS_OK);
     }
@@ -162,11 +163,18 @@ TEST_P(faults_lifetime, no_transfer_waits_for_a_worker_that_is_not_progressed)
     rig stuck(GetParam(), 4 * mib);
     rig running(GetParam());
     held_copies held;
+    simulator()->take_copies();
     for (size_t offset = 0; offset < 200 * small; offset += small) {
         stuck.post_part(rma_op::put, stuck.heap, offset, small);
     }
     stuck.post(rma_op::put, stuck.heap, stuck.remote.at(), nullptr);
-    wait_until("its copies to fill the pool", [] { return simulator()->pending() >= 216; });
+    size_t submitted = 0;
+    wait_until("its copies to fill the pool", [&] {
+        for (const zesim::copy_record& copy : simulator()->take_copies()) {
+            submitted += copy.size;
+        }
+        return submitted == 4 * mib + 200 * small;
+    });
     simulator()->hold_copies(0);
     for (const size_t size : {small, bulk}) {
         EXPECT_OK(running.transfer(rma_op::put, {running.heap.data(), size}, running.remote.at()));
