@@ -321,7 +321,8 @@ TEST_F(faults_hang, a_lost_device_fails_ucp_requests_and_the_worker_closes)
 
 TEST_F(faults_hang, a_ucp_worker_can_be_destroyed_over_a_hung_copy)
 {
-    in_fresh_process({impatient[0], "UCX_TLS=posix,ze_copy"}, [] {
+    // UCP never frees what the two unfinished requests hold.
+    in_fresh_process({impatient[0], "UCX_TLS=posix,ze_copy", "LSAN_OPTIONS=detect_leaks=0"}, [] {
         const app_buffer to(ze_device, 4 * mib);
         const app_buffer from(ze_device, 4 * mib);
         held_copies held;
