@@ -79,6 +79,7 @@ class Install(Installation):
             output_of(listing), "(?s)Transport: ze_copy.*Transport: ze_ipc"
         )
         test = ["-l", "-t", "tag_bw", "-m", "ze-device", "-n", "2", "-w", "1"]
+        test += ["-c", str(min(os.sched_getaffinity(0)))]
         self.assertIn("Final:", output_of([ucx / "bin/ucx_perftest", *test]))
         output_of(self.make(ucx, "uninstall"))
         self.assertEqual(files_in(ucx), before)
