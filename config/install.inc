@@ -36,7 +36,7 @@ endif
 
 AM_DISTCHECK_CONFIGURE_FLAGS = $(DEPENDENCY_OPTIONS)
 EXTRA_DIST += \
-    .ci/run .clang-format .clang-tidy .gitignore docs \
+    .ci/run .clang-format .clang-tidy .gitignore .ruff.toml docs \
     config/place_modules.sh contrib/bench contrib/run contrib/setup.sh contrib/test \
-    test/clients/mpi_calls.cpp test/i915/env.sh test/tools/info_rename.cpp \
-    $(wildcard $(srcdir)/*.toml $(srcdir)/contrib/*/*.py $(srcdir)/test/*/*.py)
+    test/clients/mpi_calls.cpp test/tools/info_rename.cpp \
+    $(wildcard $(srcdir)/contrib/*/*.py $(srcdir)/test/*/*.py $(srcdir)/test/*/*.sh)

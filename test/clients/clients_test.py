@@ -20,9 +20,7 @@ os.environ["PRTE_MCA_rmaps_default_mapping_policy"] = ":oversubscribe"
 os.environ["PRTE_MCA_hwloc_default_binding_policy"] = "none"
 
 
-def recipe(
-    launcher: str, prefix: Path, program: Path, ranks: int = 2
-) -> list[str | Path]:
+def recipe(launcher: str, prefix: Path, program: Path, ranks: int = 2) -> list[str | Path]:
     """The page's own command."""
     command = re.findall(
         rf"^    {launcher} -n 2 (.*) \./program$",
@@ -33,9 +31,7 @@ def recipe(
 
 
 def bytes_through(transport: str, output: str) -> int:
-    return sum(
-        map(int, re.findall(rf"\]: {transport} .* operations, (\d+) bytes", output))
-    )
+    return sum(map(int, re.findall(rf"\]: {transport} .* operations, (\d+) bytes", output)))
 
 
 class Client(Case):
@@ -105,15 +101,11 @@ class Mpi(Client):
         program = self.compiled("test/clients/mpi_calls.cpp")
         command = recipe(self.launcher, self.prefix, program, 3)
         names = list(
-            dict.fromkeys(
-                re.findall("^trying (.*)", output_of([*command, "host"]), re.MULTILINE)
-            )
+            dict.fromkeys(re.findall("^trying (.*)", output_of([*command, "host"]), re.MULTILINE))
         )
         outcomes: dict[str, str] = {}
         while len(outcomes) < len(names):
-            result = run(
-                [*command, "device", str(len(outcomes))], UCX_HANDLE_ERRORS="none"
-            )
+            result = run([*command, "device", str(len(outcomes))], UCX_HANDLE_ERRORS="none")
             tried = [name for name in names if f"trying {name}\n" in result.stdout]
             self.assertTrue(tried, result)
             outcomes |= dict.fromkeys(tried, "works")
@@ -121,12 +113,8 @@ class Mpi(Client):
                 culprit = re.search(r"crashed in (\S+)", result.stdout)
                 assert culprit is not None, result
                 outcomes[tried[-1]] = "UCX" if culprit[1].startswith("libuc") else "MPI"
-        rows = [
-            line.split("|") for line in PAGE.splitlines() if line.startswith("| `MPI_")
-        ]
-        table = {
-            row[1].replace("`", "").strip(): row[self.column].strip() for row in rows
-        }
+        rows = [line.split("|") for line in PAGE.splitlines() if line.startswith("| `MPI_")]
+        table = {row[1].replace("`", "").strip(): row[self.column].strip() for row in rows}
         self.assertEqual(table, outcomes)
 
 
@@ -138,9 +126,7 @@ class OpenMpi(Mpi):
             self.skipTest("no Open MPI beside UCX")
 
     def example(self, name: str, ranks: int = 2) -> list[str | Path]:
-        return recipe(
-            self.launcher, self.prefix, BUILD / "contrib/examples" / name, ranks
-        )
+        return recipe(self.launcher, self.prefix, BUILD / "contrib/examples" / name, ranks)
 
 
 class Mpich(Mpi):

@@ -15,11 +15,7 @@ del os.environ["UCX_PLUGIN_PATH"]
 
 
 def files_in(folder: Path) -> set[str]:
-    return {
-        str(p.relative_to(folder))
-        for p in folder.rglob("*")
-        if p.is_symlink() or p.is_file()
-    }
+    return {str(p.relative_to(folder)) for p in folder.rglob("*") if p.is_symlink() or p.is_file()}
 
 
 class Installation(Case):
@@ -36,9 +32,7 @@ class Installation(Case):
         return prefix
 
     def plugin_seen(self, prefix: Path, *options: str, **variables: str | None) -> str:
-        result = run(
-            [prefix / "bin/ucx_ze_info", "--json", *options], None, 120, **variables
-        )
+        result = run([prefix / "bin/ucx_ze_info", "--json", *options], None, 120, **variables)
         self.assertEqual(result.returncode, 0, result)
         return str(json.loads(result.stdout)["software"]["plugin"])
 
@@ -59,12 +53,8 @@ class Install(Installation):
         ucx, build = self.copy_of_ucx("lib64"), self.scratch()
         (ucx / "lib").mkdir()
         relative = os.path.relpath(ucx, build)
-        output_of(
-            [ROOT / "configure", f"--with-ucx={relative}/", "--disable-tests"], build
-        )
-        shown = output_of(
-            ["make", "-s", "--eval=show:; @echo $(moduledir)", "show"], build
-        )
+        output_of([ROOT / "configure", f"--with-ucx={relative}/", "--disable-tests"], build)
+        shown = output_of(["make", "-s", "--eval=show:; @echo $(moduledir)", "show"], build)
         self.assertEqual(Path(shown.strip()), ucx / "lib64/ucx")
 
     def test_ucx_finds_the_modules_with_no_variable_set(self) -> None:
@@ -75,9 +65,7 @@ class Install(Installation):
         # The second replaces our own files, and the third finds the mark in stripped ones.
         for target in ("install", "install-strip", "install"):
             output_of(self.make(ucx, target))
-        self.assertRegex(
-            output_of(listing), "(?s)Transport: ze_copy.*Transport: ze_ipc"
-        )
+        self.assertRegex(output_of(listing), "(?s)Transport: ze_copy.*Transport: ze_ipc")
         test = ["-l", "-t", "tag_bw", "-m", "ze-device", "-n", "2", "-w", "1"]
         test += ["-c", str(min(os.sched_getaffinity(0)))]
         self.assertIn("Final:", output_of([ucx / "bin/ucx_perftest", *test]))
@@ -94,9 +82,7 @@ class Install(Installation):
             before = files_in(folder)
             refusal = run(self.make(prefix, "install"))
             self.assertNotEqual(refusal.returncode, 0)
-            self.assertRegex(
-                refusal.stderr, f"{module}.so.0 is not a module of .*UCX_PLUGIN_PATH"
-            )
+            self.assertRegex(refusal.stderr, f"{module}.so.0 is not a module of .*UCX_PLUGIN_PATH")
             self.assertEqual(files_in(folder), before)
             output_of(self.make(prefix, "uninstall"))
             self.assertEqual(files_in(folder), before)
@@ -105,17 +91,13 @@ class Install(Installation):
     def test_another_prefix_works_and_accepts_a_node(self) -> None:
         stage = self.scratch()
         prefix = stage / "opt"
-        said = output_of(
-            self.make(Path("/opt"), "install", "install-tests", f"DESTDIR={stage}")
-        )
+        said = output_of(self.make(Path("/opt"), "install", "install-tests", f"DESTDIR={stage}"))
         self.assertIn("export UCX_PLUGIN_PATH=/opt/lib/ucx", said)
         folder = str(prefix / "lib/ucx")
         seen = self.plugin_seen(prefix, "--check", "--size=4K", UCX_PLUGIN_PATH=folder)
         self.assertEqual(seen, folder + "/libuct_ze.so.0")
         programs = prefix / "libexec/ucx-ze"
-        self.assertIn(
-            "matched", output_of([programs / "ucp_remote_read"], UCX_PLUGIN_PATH=folder)
-        )
+        self.assertIn("matched", output_of([programs / "ucp_remote_read"], UCX_PLUGIN_PATH=folder))
         suite = output_of(
             [programs / "ze_tests"],
             UCX_PLUGIN_PATH=folder,
@@ -127,24 +109,22 @@ class Install(Installation):
         prefix = self.scratch()
         output_of(self.make(prefix, "install", "install-tests"))
         self.assertEqual(
-            {
-                name
-                for name in files_in(prefix)
-                if ".so" in name or name.startswith("lib/")
-            },
-            {
-                f"lib/ucx/{module}.so{end}"
-                for module in MODULES
-                for end in ("", ".0", ".0.0.0")
-            },
+            {name for name in files_in(prefix) if ".so" in name or name.startswith("lib/")},
+            {f"lib/ucx/{module}.so{end}" for module in MODULES for end in ("", ".0", ".0.0.0")},
         )
         for name in files_in(prefix) - {"share/ucx-ze/ucx.conf"}:
             linked = output_of(["readelf", "--dynamic", prefix / name])
-            self.assertNotRegex(
-                linked, f"ze_sim|ze_cuda|i915|{re.escape(str(BUILD))}", name
-            )
+            self.assertNotRegex(linked, f"ze_sim|ze_cuda|i915|{re.escape(str(BUILD))}", name)
         output_of(self.make(prefix, "uninstall"))
         self.assertEqual(files_in(prefix), set())
+
+    def test_the_tarball_has_every_file_of_the_checkout(self) -> None:
+        if not (ROOT / ".git").exists():
+            self.skipTest("not a git checkout")
+        folder = self.scratch() / "ucx-ze"
+        output_of(["make", "-s", "-C", BUILD, "distdir", f"distdir={folder}"])
+        tracked = set(output_of(["git", "ls-files"], ROOT).splitlines())
+        self.assertEqual(tracked - files_in(folder), set(), "add these to EXTRA_DIST")
 
 
 if __name__ == "__main__":

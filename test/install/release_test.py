@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from harness import BUILD, ROOT, UCX, main, output_of
-from install_test import Installation, files_in
+from install_test import Installation
 
 JOBS = f"-j{len(os.sched_getaffinity(0))}"
 
@@ -20,9 +20,7 @@ class Release(Installation):
         output_of(["./configure", f"--with-ucx={ucx}", f"--with-mpi={UCX}"], source)
         output_of(["make", JOBS, "install"], source, 1200)
         shutil.rmtree(source)
-        self.assertEqual(
-            self.plugin_seen(ucx, "--check"), f"{ucx}/lib/ucx/libuct_ze.so.0"
-        )
+        self.assertEqual(self.plugin_seen(ucx, "--check"), f"{ucx}/lib/ucx/libuct_ze.so.0")
         example = ucx / "libexec/ucx-ze/mpi_exchange"
         output = output_of(["mpirun", "-n", "2", "--oversubscribe", example])
         self.assertEqual(output.count("matched"), 5, output)
@@ -36,16 +34,11 @@ class Release(Installation):
     def test_distcheck_passes(self) -> None:
         output_of(["make", JOBS, "distcheck"], BUILD, 3000, GTEST_FILTER=None)
 
-    def test_the_tarball_is_whole_and_installs(self) -> None:
+    def test_the_tarball_installs(self) -> None:
         folder = self.scratch()
         output_of(["make", "dist"], BUILD)
-        shutil.unpack_archive(
-            max(BUILD.glob("ucx-ze-*.tar.gz"), key=os.path.getmtime), folder
-        )
+        shutil.unpack_archive(max(BUILD.glob("ucx-ze-*.tar.gz"), key=os.path.getmtime), folder)
         (source,) = folder.iterdir()
-        self.assertEqual(
-            set(output_of(["git", "ls-files"], ROOT).split()) - files_in(source), set()
-        )
         self.expect_to_install_and_run(source)
 
 

@@ -50,9 +50,7 @@ def output_of(
     """Of a command that must succeed, with no warning from UCX and no leak."""
     result = run(command, cwd, limit, **variables)
     output = result.stdout + result.stderr
-    if result.returncode != 0 or any(
-        mark in output for mark in (" WARN ", " ERROR ", "  LEAK")
-    ):
+    if result.returncode != 0 or any(mark in output for mark in (" WARN ", " ERROR ", "  LEAK")):
         raise AssertionError(f"{command} gave {result.returncode}:\n{output[-4000:]}")
     return output
 
@@ -68,9 +66,9 @@ class Case(unittest.TestCase):
 
 def is_chosen(name: str) -> bool:
     wanted, _, unwanted = os.environ.get("GTEST_FILTER", "").partition("-")
-    return any(
-        fnmatchcase(name, one) for one in (wanted or "*").split(":")
-    ) and not any(fnmatchcase(name, one) for one in unwanted.split(":"))
+    return any(fnmatchcase(name, one) for one in (wanted or "*").split(":")) and not any(
+        fnmatchcase(name, one) for one in unwanted.split(":")
+    )
 
 
 def main(*cases: type[Case]) -> None:

@@ -21,23 +21,15 @@ def info(*options: str, cwd: Path | None = None, **variables: str | None) -> Any
 
 
 def found(report: Any, severity: str) -> str:
-    return "\n".join(
-        one["message"] for one in report["findings"] if one["severity"] == severity
-    )
+    return "\n".join(one["message"] for one in report["findings"] if one["severity"] == severity)
 
 
 def results(report: Any, transport: str) -> set[str]:
-    return {
-        row["result"]
-        for row in report["checks"]
-        if row["transport"].endswith(transport)
-    }
+    return {row["result"] for row in report["checks"] if row["transport"].endswith(transport)}
 
 
 def route(report: Any, source: str, destination: str) -> list[str]:
-    (row,) = (
-        r for r in report["routes"] if (r["from"], r["to"]) == (source, destination)
-    )
+    (row,) = (r for r in report["routes"] if (r["from"], r["to"]) == (source, destination))
     return [row["8B"], row["64KiB"], row["16MiB"]]
 
 
@@ -45,12 +37,8 @@ class Survey(Case):
     def test_text_names_the_node_and_the_ucx(self) -> None:
         text = output_of(["ucx_ze_info"])
         self.assertRegex(text, r"ucx +1\.22\.\d+\n +ucx_library +/\S+/libucs\.so")
-        self.assertRegex(
-            text, rf"plugin +{re.escape(str(BUILD))}/src/.libs/libuct_ze\.so"
-        )
-        self.assertRegex(
-            text, r"GPU1 +1 +0 +[-0-9a-f]{36} +0000:11:00\.0 +- +12288 +0xe20b +Sim"
-        )
+        self.assertRegex(text, rf"plugin +{re.escape(str(BUILD))}/src/.libs/libuct_ze\.so")
+        self.assertRegex(text, r"GPU1 +1 +0 +[-0-9a-f]{36} +0000:11:00\.0 +- +12288 +0xe20b +Sim")
         self.assertRegex(text, r"GPU0 +self +direct\n +GPU1 +direct +self\n")
         self.assertRegex(text, r"pinned +GPU0 device +copy +copy +copy")
 
@@ -59,9 +47,7 @@ class Survey(Case):
         for hierarchy in ("FLAT", "COMPOSITE"):
             roots = ["GPU0", "GPU1"] if hierarchy == "COMPOSITE" else []
             report = info(ZESIM_PROFILE="pvc", ZE_FLAT_DEVICE_HIERARCHY=hierarchy)
-            self.assertCountEqual(
-                [one["name"] for one in report["devices"]], tiles + roots
-            )
+            self.assertCountEqual([one["name"] for one in report["devices"]], tiles + roots)
             self.assertEqual([row["from"] for row in report["reach"]], tiles)
             link = {"device": "GPU1.1", "engine": "link", "ordinal": 2, "queues": 7}
             self.assertIn(link, report["queue_groups"])
@@ -74,9 +60,7 @@ class Survey(Case):
 
     def test_routes_follow_the_settings(self) -> None:
         report = info(UCX_ZE_ENGINE="compute", UCX_ZE_CPU_MAP="y")
-        self.assertEqual(
-            route(report, "pinned", "GPU0 device"), ["mapped", "compute", "compute"]
-        )
+        self.assertEqual(route(report, "pinned", "GPU0 device"), ["mapped", "compute", "compute"])
 
     def test_json_is_valid_whatever_a_name_holds(self) -> None:
         odd = b'"\\\n\x01\x7f\xc3\xa9\xff\xed\xa0\x80\xf0\x9f\x98\x80%s\xe2\x82'
@@ -90,21 +74,15 @@ class Survey(Case):
 
     def test_no_gpu_is_a_failure_with_its_cause(self) -> None:
         for options in ((), CHECK):
-            self.assertIn(
-                "found no GPU: ", found(info(*options, ZESIM_CARDS="0"), "failure")
-            )
-        self.assertIn(
-            "ZE_AFFINITY_MASK='7'", found(info(ZE_AFFINITY_MASK="7"), "failure")
-        )
+            self.assertIn("found no GPU: ", found(info(*options, ZESIM_CARDS="0"), "failure"))
+        self.assertIn("ZE_AFFINITY_MASK='7'", found(info(ZE_AFFINITY_MASK="7"), "failure"))
 
     def test_a_plugin_that_ucx_did_not_load_is_a_failure(self) -> None:
         for report in (
             info(*CHECK, UCX_PLUGIN_PATH=None),
             info(*CHECK, UCX_MODULES="^ze"),
         ):
-            self.assertRegex(
-                found(report, "failure"), "did not load the plugin.*UCX_PLUGIN_PATH"
-            )
+            self.assertRegex(found(report, "failure"), "did not load the plugin.*UCX_PLUGIN_PATH")
             self.assertIsNone(report["software"]["plugin"])
             self.assertNotIn("checks", report)
 
@@ -127,9 +105,7 @@ class Check(Case):
         """Each path passed, by the route that was foretold. Returns the routes taken."""
         self.assertEqual(report["findings"], [])
         self.assertEqual(results(report, ""), {"ok"})
-        taken = {
-            (row["transport"], row["from"], row["to"]): row for row in report["checks"]
-        }
+        taken = {(row["transport"], row["from"], row["to"]): row for row in report["checks"]}
         for foretold in report["routes"]:
             row = taken.get(("ze_copy put", foretold["from"], foretold["to"]))
             assert row is not None, foretold
@@ -142,20 +118,12 @@ class Check(Case):
             self.assertGreaterEqual(row["bandwidth_gb_s"], 0)
         names = [row["from"] + " device" for row in report["reach"]]
         for transport in ("ze_copy put", "ze_ipc put", "ze_ipc get"):
-            self.assertLessEqual(
-                {(transport, a, b) for a in names for b in names}, set(taken)
-            )
-        return {
-            row[size]
-            for row in taken.values()
-            for size in ("small_route", "large_route")
-        }
+            self.assertLessEqual({(transport, a, b) for a in names for b in names}, set(taken))
+        return {row[size] for row in taken.values() for size in ("small_route", "large_route")}
 
     def test_two_cards_pass_and_their_settings_are_taken(self) -> None:
         report = info(*CHECK)
-        self.assertEqual(
-            self.expect_sound(report, "64KiB"), {"compute", "copy", "staged", "host"}
-        )
+        self.assertEqual(self.expect_sound(report, "64KiB"), {"compute", "copy", "staged", "host"})
         self.assertEqual(results(report, "masked"), {"ok"})
         fitted = report["settings"]
         names = ["LAT", "OVERHEAD", "HOST_BW", "LOCAL_BW", "PEER_BW"]
@@ -186,9 +154,7 @@ class Check(Case):
         result = run(["ucx_ze_info", *CHECK], ZESIM_PROFILE="igpu")
         self.assertEqual(result.returncode, 0, result)
         self.assertRegex(result.stderr, r"\[(\d+)/\1\] ze_ipc get from GPU0 device")
-        self.assertRegex(
-            result.stdout, r"ze_ipc put +pinned +GPU0 device +compute .* ok\n"
-        )
+        self.assertRegex(result.stdout, r"ze_ipc put +pinned +GPU0 device +compute .* ok\n")
         self.assertRegex(result.stdout, r"\n  UCX_ZE_LAT=\d+ns\n")
 
     def test_cards_without_peer_access_pass_with_a_warning(self) -> None:
@@ -199,15 +165,9 @@ class Check(Case):
         self.assertNotIn("UCX_ZE_PEER_BW", report["settings"])
 
     def test_garbage_between_cards_fails_and_names_them(self) -> None:
-        report = info(
-            *CHECK, ZESIM_PEER="garbage", ZESIM_CARDS="3", ZESIM_FAULTY_CARD="2"
-        )
-        self.assertEqual(
-            [row["GPU0"] for row in report["reach"]], ["self", "direct", "staged"]
-        )
-        self.assertRegex(
-            found(report, "failure"), r"GPU0.*GPU2 \(0000:12:00.0\).*wrong data.*ACS"
-        )
+        report = info(*CHECK, ZESIM_PEER="garbage", ZESIM_CARDS="3", ZESIM_FAULTY_CARD="2")
+        self.assertEqual([row["GPU0"] for row in report["reach"]], ["self", "direct", "staged"])
+        self.assertRegex(found(report, "failure"), r"GPU0.*GPU2 \(0000:12:00.0\).*wrong data.*ACS")
         self.assertEqual(results(report, "put") | results(report, "get"), {"ok"})
         self.assertEqual(results(report, "masked"), {"ok", "unreachable"})
 
@@ -219,12 +179,8 @@ class Check(Case):
 
     def test_wrong_bytes_that_no_probe_sees_fail(self) -> None:
         # The driver's first copy in each process reports success and does nothing.
-        report = info(
-            *CHECK, ZESIM_CARDS="1", ZESIM_FAIL="zeCommandListAppendMemoryCopy:1:0:1"
-        )
-        self.assertRegex(
-            found(report, "failure"), "(wrong data|beside).*update the driver"
-        )
+        report = info(*CHECK, ZESIM_CARDS="1", ZESIM_FAIL="zeCommandListAppendMemoryCopy:1:0:1")
+        self.assertRegex(found(report, "failure"), "(wrong data|beside).*update the driver")
         self.assertIn("FAILED", results(report, ""))
 
     def test_memory_that_cannot_be_exported_fails_ze_ipc_alone(self) -> None:
@@ -257,12 +213,8 @@ class Check(Case):
 
     def test_a_hang_is_reported_and_ends(self) -> None:
         forever = str(10**9)
-        report = info(
-            *CHECK, ZESIM_CARDS="1", ZESIM_DELAY_US=forever, UCX_ZE_TIMEOUT="10ms"
-        )
-        self.assertRegex(
-            found(report, "failure"), "(?s)engine probably hangs.*stopped early"
-        )
+        report = info(*CHECK, ZESIM_CARDS="1", ZESIM_DELAY_US=forever, UCX_ZE_TIMEOUT="10ms")
+        self.assertRegex(found(report, "failure"), "(?s)engine probably hangs.*stopped early")
 
     def test_ucp_without_the_transport_fails(self) -> None:
         report = info(*CHECK, ZESIM_CARDS="1", UCX_TLS="tcp,self", UCX_ZE_ENGIN="copy")
@@ -282,11 +234,7 @@ class Settings(Case):
             re.findall(r"^\| `(UCX_ZE_\w+)` \| `?([^|`]*?)`? ?\|", page, re.MULTILINE)
         )
         unset = {name: None for name in os.environ if name.startswith("UCX_ZE_")}
-        actual = {
-            n: v
-            for n, v in settings_of(None, **unset).items()
-            if n.startswith("UCX_ZE_")
-        }
+        actual = {n: v for n, v in settings_of(None, **unset).items() if n.startswith("UCX_ZE_")}
         self.assertEqual(sorted(documented), sorted(actual))
         # Both are then in UCX's spelling.
         spelt = settings_of(None, **documented)
@@ -305,18 +253,12 @@ class Settings(Case):
         }
         self.assertLessEqual(values.items(), settings_of(None, **values).items())
         text = output_of(["ucx_info", "-d", "-t", "ze_ipc"], None, 120, **values)
-        self.assertRegex(
-            text, r"(?s)bandwidth:.*500\.00 MB.*latency: 30000 .*overhead: 7000 "
-        )
-        self.assertIn(
-            "Device: GPU1", output_of(["ucx_info", "-d"], None, 120, **values)
-        )
+        self.assertRegex(text, r"(?s)bandwidth:.*500\.00 MB.*latency: 30000 .*overhead: 7000 ")
+        self.assertIn("Device: GPU1", output_of(["ucx_info", "-d"], None, 120, **values))
 
     def test_ucx_conf_reaches_the_plugin_and_the_environment_wins(self) -> None:
         folder = self.scratch()
-        (folder / "ucx.conf").write_text(
-            "UCX_ZE_ENGINE=compute\nUCX_ZE_IPC_MAX_POLL = 3\n"
-        )
+        (folder / "ucx.conf").write_text("UCX_ZE_ENGINE=compute\nUCX_ZE_IPC_MAX_POLL = 3\n")
         self.assertEqual(settings_of(folder)["UCX_ZE_IPC_MAX_POLL"], "3")
         for engine in (None, "copy"):
             report = info(*CHECK, ZESIM_CARDS="1", cwd=folder, UCX_ZE_ENGINE=engine)
@@ -330,17 +272,13 @@ class Settings(Case):
         folder = self.scratch()
         (folder / "ucx.conf").write_text("UCX_ZE_POOL_MAX_SIZE=lots\n")
         report = info(cwd=folder)
-        self.assertIn(
-            "UCX_ZE_POOL_MAX_SIZE='lots' is not valid", found(report, "failure")
-        )
+        self.assertIn("UCX_ZE_POOL_MAX_SIZE='lots' is not valid", found(report, "failure"))
 
     def test_the_fragment_holds_after_a_filtered_section(self) -> None:
         fragment = (ROOT / "contrib/ucx.conf").read_text()
         wanted = dict(re.findall(r"^(UCX_\w+)=(.*)$", fragment, re.MULTILINE))
         folder = self.scratch()
-        (folder / "ucx.conf").write_text(
-            "[Another machine]\nCPU model=none\n" + fragment
-        )
+        (folder / "ucx.conf").write_text("[Another machine]\nCPU model=none\n" + fragment)
         self.assertLessEqual(wanted.items(), settings_of(folder).items())
         self.assertFalse(wanted.items() & settings_of().items())
 
@@ -356,9 +294,7 @@ class Stats(Case):
     def test_the_report_has_routes_cache_events_and_fallbacks(self) -> None:
         result = run(["ucp_remote_read"], UCX_ZE_STATS="y", ZESIM_PEER="refused")
         self.assertEqual(result.returncode, 0, result)
-        self.assertRegex(
-            result.stderr, rf"\]: ze_ipc +staged +32 operations, {8 << 20} bytes\n"
-        )
+        self.assertRegex(result.stderr, rf"\]: ze_ipc +staged +32 operations, {8 << 20} bytes\n")
         self.assertRegex(result.stderr, r"\]: import_misses +1\n")
         self.assertRegex(result.stderr, r"\]: fallback_peer +\d+\n")
         self.assertRegex(result.stderr, r"\]: fallback: .*GPU0.*GPU1.*no peer access")
@@ -372,9 +308,7 @@ class Stats(Case):
         self.assertRegex(uncached, r"\]: import_evictions +[12]\d\n")
 
     def test_there_is_no_report_by_default(self) -> None:
-        self.assertNotIn(
-            "ucx-ze", output_of(["ucp_remote_read"], UCX_ZE_LEAKS_DEBUG=None)
-        )
+        self.assertNotIn("ucx-ze", output_of(["ucp_remote_read"], UCX_ZE_LEAKS_DEBUG=None))
 
 
 if __name__ == "__main__":
