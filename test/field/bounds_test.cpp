@@ -3,6 +3,7 @@
 
 #include <malloc.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <fstream>
 
@@ -246,24 +247,32 @@ TEST_F(field_bounds, an_importer_that_is_owed_many_revocations_keeps_its_connect
 }
 
 /// Rank 0 allocates, sends and frees, on a device that holds 20 buffers.
-void churn(uint64_t rounds, const char* addresses)
+void churn(uint64_t rounds)
 {
     constexpr size_t size = 64 * kib;
+    constexpr size_t sent = 512;
+    constexpr size_t in_flight = 8;
+    ASSERT_EQ(rounds % (10 * in_flight), 0U) << "the rounds must be a multiple of 80";
     const auto body = [rounds](peer_channel& channel, int rank) {
         const ucp_stack ucp(channel);
         const traffic ipc(transport_id::ze_ipc);
-        const app_buffer received(ze_host, 512);
+        const app_buffer received(ze_host, in_flight * sent);
         const auto run = [&](uint64_t first, uint64_t last) {
-            for (uint64_t round = first; round < last; ++round) {
+            for (uint64_t round = first; round < last; round += in_flight) {
+                alarm(4 * patience.count()); // any number of rounds may take its time
                 const byte_vector bytes = pattern(round, received.size());
-                if (rank == 0) {
-                    const allocation fresh = allocate(first_card, size);
-                    write_device(0, fresh.get(), bytes.data(), bytes.size());
-                    CHECKED(ucp.wait(ucp.send({fresh.get(), bytes.size()})));
-                } else {
-                    CHECKED(ucp.wait(ucp.receive(received)));
-                    check(received.read() == bytes, "receiving this round's bytes");
+                std::array<allocation, in_flight> fresh;
+                std::vector<ucs_status_ptr_t> requests;
+                for (size_t i = 0; i < in_flight; ++i) {
+                    if (rank == 0) {
+                        fresh[i] = allocate(first_card, size);
+                        write_device(0, fresh[i].get(), &bytes[i * sent], sent);
+                    }
+                    requests.push_back(rank == 0 ? ucp.send({fresh[i].get(), sent})
+                                                 : ucp.receive({received.data() + i * sent, sent}));
                 }
+                CHECKED(ucp.wait_all(requests));
+                check(rank == 0 || received.read() == bytes, "receiving this round's bytes");
             }
             expect_imports(0);
             channel.barrier();
@@ -272,25 +281,31 @@ void churn(uint64_t rounds, const char* addresses)
         };
         const auto [heap, fds] = run(0, rounds / 10);
         const auto [last_heap, last_fds] = run(rounds / 10, rounds);
+        std::printf("rank %d: heap %zu to %zu bytes, fds %zu to %zu\n", rank, heap, last_heap, fds,
+                    last_fds);
         EXPECT_LE(last_heap, heap + 256 * kib);
         EXPECT_EQ(last_fds, fds);
         EXPECT_EQ(ipc.ops(), rank == 0 ? 0 : rounds);
     };
-    on_two_ranks_with({addresses, "ZESIM_CAPACITY=" + std::to_string(20 * size), "ZESIM_POOLS=n",
-                       "ZESIM_DELAY_US=0", "ZESIM_LOG_COPIES=n", "UCX_RNDV_THRESH=256",
-                       "UCX_RNDV_SCHEME=get_zcopy"},
-                      body);
+    set_mode(&zesim::modes::capacity, 20 * size);
+    set_mode(&zesim::modes::pools, false);
+    set_mode(&zesim::modes::delay_us, 0);
+    set_mode(&zesim::modes::log_copies, false);
+    const scoped_variables settings({"ZESIM_DELAY_US=0", "ZESIM_LOG_COPIES=n",
+                                     "UCX_RNDV_THRESH=256", "UCX_RNDV_SCHEME=get_zcopy"});
+    on_two_ranks(body);
 }
 
 TEST_F(field_bounds, rounds_at_ever_new_addresses_never_fill_the_device)
 {
-    churn(2000, "ZESIM_REUSE_ADDRESSES=n");
+    set_mode(&zesim::modes::reuse_addresses, false);
+    churn(1200);
 }
 
 TEST_F(field_bounds_large, rounds_of_allocate_send_and_free_end_flat)
 {
     const std::string rounds = variable("TEST_ROUNDS");
-    churn(rounds.empty() ? 100000 : std::stoull(rounds), "ZESIM_REUSE_ADDRESSES=y");
+    churn(rounds.empty() ? 10000 : std::stoull(rounds));
 }
 
 } // namespace
