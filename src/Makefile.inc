@@ -49,6 +49,7 @@ src_libze_la_SOURCES = \
     src/base/runtime.h \
     src/base/scheduler.cpp \
     src/base/scheduler.h \
+    src/base/scheduler_wakeup.cpp \
     src/base/setting.cpp \
     src/base/setting.h \
     src/base/settings.cpp \

@@ -144,9 +144,10 @@ mover::piece& mover::new_piece(transfer& job, size_t offset, size_t length)
 
 void mover::start_direct(transfer& job, std::byte* from, std::byte* to)
 {
-    // Small: the engine is through with it in about the time that it takes to submit two.
+    // Small: the engine is through with it in less time than an empty copy alone would take.
     const route_cost cost = cost_of(job.way, host_.config);
-    const bool is_small = static_cast<double>(job.bytes) <= 2 * cost.overhead * cost.bandwidth;
+    const bool is_small =
+        static_cast<double>(job.bytes) <= (cost.overhead + cost.latency) * cost.bandwidth;
     job.pace = job.is_blocking ? urgency::blocking : is_small ? urgency::small : urgency::bulk;
 
     // Each direction takes half of the link engines.

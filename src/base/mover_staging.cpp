@@ -141,7 +141,9 @@ void mover::begin_cpu_step(piece& part)
         job.from.where().on_gpu() ? part.downloaded.get() : job.from.address + part.offset;
     part.cpu.to = job.to.where().on_gpu() ? part.to_upload.get() : job.to.address + part.offset;
     part.cpu.bytes = part.length;
-    if (job.bytes >= crew_min && !job.is_blocking && host_.crew.take(part.cpu)) {
+    // Waking the crew takes as long as copying a chunk, so it needs several to gain.
+    const bool has_enough = std::max(job.bytes, queue_of(job).bytes_out) >= crew_min;
+    if (job.pace == urgency::bulk && has_enough && host_.crew.take(part.cpu)) {
         with_crew_.push(part);
     } else {
         queue_of(job).for_cpu.push(part);

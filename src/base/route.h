@@ -18,13 +18,16 @@ struct place {
     const driver* home = nullptr;  // of all but pageable memory
 
     bool on_gpu() const { return owner != nullptr; }
+    static place of(memory_kind kind, const device& gpu)
+    {
+        const bool on_gpu = kind == memory_kind::device || kind == memory_kind::shared;
+        return {kind, false, on_gpu ? &gpu : nullptr,
+                kind == memory_kind::pageable ? nullptr : gpu.home};
+    }
+    static place memory_of(const device& gpu) { return of(memory_kind::device, gpu); }
     static place pinned_for(const driver& home)
     {
         return {memory_kind::pinned, false, nullptr, &home};
-    }
-    static place memory_of(const device& gpu)
-    {
-        return {memory_kind::device, false, &gpu, gpu.home};
     }
 };
 

@@ -83,6 +83,8 @@ private:
     void release_flushes(ordering& order);
     void settle();
     ucs_status_t take_failure(stream* on);
+    void watch_new_copy();
+    void wake();
     void watch(steady::duration delay);
     void keep_moving();
 

@@ -360,13 +360,8 @@ bool iface::classify(copy_request& request, direction way, const uct_iov_t* iov,
 route_cost iface::cost_between(const question& asked, const device& local_gpu,
                                const device& remote_gpu) const
 {
-    const auto place_of = [](memory_kind kind, const device& gpu) {
-        const bool on_gpu = kind == memory_kind::device || kind == memory_kind::shared;
-        return place{kind, false, on_gpu ? &gpu : nullptr,
-                     kind == memory_kind::pageable ? nullptr : gpu.home};
-    };
-    place from = place_of(asked.local, local_gpu);
-    place to = place_of(asked.remote, remote_gpu);
+    place from = place::of(asked.local, local_gpu);
+    place to = place::of(asked.remote, remote_gpu);
     if (asked.way == direction::get) {
         std::swap(from, to);
     }

@@ -34,10 +34,7 @@ protected:
     }
 
     static place on(const device& gpu) { return place::memory_of(gpu); }
-    static place shared_on(const device& gpu)
-    {
-        return {memory_kind::shared, false, &gpu, gpu.home};
-    }
+    static place shared_on(const device& gpu) { return place::of(memory_kind::shared, gpu); }
 
     // The route's kind, and the device that runs it.
     std::pair<route_kind, const device*> way(const place& from, const place& to,

@@ -59,7 +59,7 @@ std::vector<path> paths_with_all_cards_seen(const node& gpus)
         const spot registered{memory_kind::pageable, gpu, true};
         for (const memory_kind near : all_kinds) {
             for (const memory_kind far : all_kinds) {
-                if (place_of(near, *gpu).on_gpu() || place_of(far, *gpu).on_gpu() ||
+                if (place::of(near, *gpu).on_gpu() || place::of(far, *gpu).on_gpu() ||
                     gpu == gpus.tiles().front()) {
                     paths.push_back({setting::one_process, false, {near, gpu}, {far, gpu}});
                 }

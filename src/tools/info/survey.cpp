@@ -138,14 +138,14 @@ void survey_routes(report& findings, runtime& host)
         }
         for (const memory_kind from : all_kinds) {
             for (const memory_kind to : all_kinds) {
-                add(place_of(from, *gpu), place_of(to, *gpu), *gpu);
+                add(place::of(from, *gpu), place::of(to, *gpu), *gpu);
             }
         }
         std::set<bool> is_same_card;
         for (const device* other : host.gpus.tiles()) {
             if (other != gpu && is_same_card.insert(other->card == gpu->card).second) {
                 add(place::memory_of(*gpu), place::memory_of(*other), *gpu);
-                add(place::memory_of(*gpu), place_of(memory_kind::shared, *other), *gpu);
+                add(place::memory_of(*gpu), place::of(memory_kind::shared, *other), *gpu);
             }
         }
     }
@@ -191,7 +191,7 @@ std::string why_no_gpu()
 std::string describe(memory_kind kind, const device& gpu)
 {
     constexpr const char* names[] = {"pageable", "pinned", "device", "shared"};
-    return (place_of(kind, gpu).on_gpu() ? gpu.name + " " : "") + names[static_cast<size_t>(kind)];
+    return (place::of(kind, gpu).on_gpu() ? gpu.name + " " : "") + names[static_cast<size_t>(kind)];
 }
 
 uct_component_h find_component(const std::string& name)

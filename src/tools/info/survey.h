@@ -14,14 +14,6 @@ inline constexpr std::array all_kinds{memory_kind::pageable, memory_kind::pinned
 constexpr size_t small_size = 8;
 constexpr size_t default_large_size = 16 << 20;
 
-inline place place_of(memory_kind kind, const device& gpu)
-{
-    if (kind == memory_kind::pageable || kind == memory_kind::pinned) {
-        return kind == memory_kind::pinned ? place::pinned_for(*gpu.home) : place{};
-    }
-    return {kind, false, &gpu, gpu.home};
-}
-
 // Such as "pinned" or "GPU0 device".
 std::string describe(memory_kind kind, const device& gpu);
 
