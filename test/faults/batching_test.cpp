@@ -265,5 +265,23 @@ TEST_F(faults_links, a_split_copy_ends_with_its_last_part_even_if_one_is_retried
     });
 }
 
+double ze_ipc_bandwidth(const char* visible_tiles)
+{
+    const scoped_variables machine(max_machine);
+    peer_process peer(
+        [](peer_channel& parent) {
+            parent.send(uct_stack(ze_ipc).iface_attributes().bandwidth.dedicated);
+        },
+        {std::string("ZE_AFFINITY_MASK=") + visible_tiles, "ZE_FLAT_DEVICE_HIERARCHY=FLAT"});
+    return peer.channel().receive<double>();
+}
+
+TEST_F(faults_links, estimates_follow_the_link_class)
+{
+    const double tile_to_tile = ze_ipc_bandwidth("0,1");
+    EXPECT_GT(ze_ipc_bandwidth("0"), tile_to_tile);
+    EXPECT_GT(tile_to_tile, ze_ipc_bandwidth("0,2"));
+}
+
 } // namespace
 } // namespace ucxze::test
