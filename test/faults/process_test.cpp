@@ -99,6 +99,9 @@ TEST_F(faults_fork, a_child_may_exit_or_clean_up_and_the_parents_copies_go_on)
                 counted_completion done;
                 held_copies held;
                 uct.post(rma_op::put, uct.heap, uct.remote.at(), &done);
+                // A sanitizer's allocator does not survive a fork while threads are starting.
+                wait_until("staging", [&] { return uct.progress(), simulator()->pending() > 0; });
+                uct.progress_a_while();
                 uct_iface_event_arm(uct.iface(), UCT_EVENT_SEND_COMP);
                 const pid_t child = fork();
                 if (child == 0) {
