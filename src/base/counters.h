@@ -27,12 +27,13 @@ enum class event : uint8_t {
     import_hits,
     import_misses,
     import_evictions,
-    fallback_engine,  // another engine took a copy
-    fallback_peer,    // two cards go through the host
-    fallback_ipc,     // a remote key could not be used, so UCP takes another route
-    fallback_pin,     // registered memory is staged
-    fallback_staging, // pageable memory went straight to the driver
-    fallback_cpu_map, // small copies stay on an engine
+    fallback_engine,    // another engine took a copy
+    fallback_peer,      // two cards go through the host
+    fallback_ipc,       // a remote key could not be used, so UCP takes another route
+    fallback_pin,       // registered memory is staged
+    fallback_staging,   // pageable memory went straight to the driver
+    fallback_cpu_map,   // small copies stay on an engine
+    fallback_detection, // the driver would not say what a pointer is
     count
 };
 

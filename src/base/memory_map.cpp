@@ -79,6 +79,15 @@ memory_kind kind_of(ze_memory_type_t type)
     }
 }
 
+[[gnu::cold, gnu::noinline]] void report_unanswered(counters& stats, driver_result result)
+{
+    if (process_life::driver_usable()) {
+        stats.fall_back(event::fallback_detection,
+                        "ucx-ze: a buffer is taken for what it last was, or for host memory: " +
+                            result.text() + "; ucx_ze_info --check tests the driver");
+    }
+}
+
 // Up to `count` keys that follow the cursor, which moves on and wraps.
 template <typename Container, typename Key>
 void take_next(const Container& items, Key key, uintptr_t& cursor, size_t count,
@@ -114,9 +123,11 @@ inline bool memory_map::ask_identity(uintptr_t address, identity& found) const
     for (const driver& home : gpus_.drivers()) {
         ze_memory_allocation_properties_t properties{};
         properties.stype = ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES;
-        if (ZE_PERSIST(zeMemGetAllocProperties, home.context.get(),
-                       reinterpret_cast<void*>(address), &properties, &found.handle)
-                .failed()) {
+        const driver_result result =
+            ZE_PERSIST(zeMemGetAllocProperties, home.context.get(),
+                       reinterpret_cast<void*>(address), &properties, &found.handle);
+        if (result.failed()) {
+            report_unanswered(stats_, result);
             every_driver_answered = false;
         } else if (properties.type != ZE_MEMORY_TYPE_UNKNOWN) {
             found.home = &home;

@@ -1,7 +1,6 @@
 // An unpacked key: what a uct_rkey_t of ze_ipc points to.
 #pragma once
 
-#include "base/spin_lock.h"
 #include "ipc/importer.h"
 
 namespace ucxze::ipc
@@ -26,7 +25,7 @@ private:
     const std::weak_ptr<importer> imports_;
     const packed_key key_;
     const device* const near_;
-    spin_lock mutex_; // workers may share a key
+    std::mutex mutex_; // workers may share a key
     std::vector<importer::use> uses_;
     ledger::entry<object_kind::remote_key> counted_;
 };

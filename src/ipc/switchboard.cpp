@@ -163,6 +163,13 @@ switchboard::~switchboard()
     }
 }
 
+// Edge-triggered, so that a connection which finds us out of fds does not keep the thread busy.
+// Modifying the watch makes a new edge.
+void switchboard::watch_listener(int operation, int listener, uint64_t id) const
+{
+    set_events(epoll_.get(), operation, listener, EPOLLIN | EPOLLET, id);
+}
+
 void switchboard::listen(const socket_address& address)
 {
     file_descriptor listener = new_socket();
@@ -171,8 +178,15 @@ void switchboard::listen(const socket_address& address)
         throw_errno(format("listening on the Unix socket %s", address.address.sun_path));
     }
     const std::lock_guard lock(mutex_);
-    // Edge-triggered, so that a connection which finds us out of fds does not keep the thread busy.
-    set_events(epoll_.get(), EPOLL_CTL_ADD, listener.get(), EPOLLIN | EPOLLET, next_id_);
+    if (!accept_later_) {
+        accept_later_.emplace([this] {
+            const std::lock_guard lock(mutex_);
+            for (const auto& [id, waiting] : listeners_) {
+                watch_listener(EPOLL_CTL_MOD, waiting.get(), id);
+            }
+        });
+    }
+    watch_listener(EPOLL_CTL_ADD, listener.get(), next_id_);
     listeners_.emplace(next_id_++, std::move(listener));
 }
 
@@ -238,6 +252,9 @@ void switchboard::accept_some(uint64_t id, int listener)
     for (int accepted = 0; accepted < most_in_a_row; ++accepted) {
         const int fd = accept4(listener, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (fd < 0) {
+            if (errno != EAGAIN) {
+                accept_later_->fire_after(std::chrono::milliseconds(100));
+            }
             return;
         }
         // Heard at once, or a crowd behind it could push it out unheard.
@@ -245,7 +262,7 @@ void switchboard::accept_some(uint64_t id, int listener)
             serve(*link);
         }
     }
-    set_events(epoll_.get(), EPOLL_CTL_MOD, listener, EPOLLIN | EPOLLET, id); // a new edge
+    watch_listener(EPOLL_CTL_MOD, listener, id);
 }
 
 void switchboard::serve(channel& ready)

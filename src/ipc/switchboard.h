@@ -72,6 +72,7 @@ public:
     void drop(channel& dropped);
 
 private:
+    void watch_listener(int operation, int listener, uint64_t id) const;
     void dispatch();
     void accept_some(uint64_t id, int listener);
     void serve(channel& ready);
@@ -83,6 +84,7 @@ private:
     uint64_t next_id_ = 0;
     std::map<uint64_t, file_descriptor> listeners_;
     std::map<uint64_t, std::shared_ptr<channel>> channels_;
+    std::optional<background_timer> accept_later_;
     std::optional<background_handler> handler_;
 };
 

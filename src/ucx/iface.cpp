@@ -99,7 +99,7 @@ struct iface::entry_points {
         can.put.max_iov = can.get.max_iov = 1;
         can.put.opt_zcopy_align = can.get.opt_zcopy_align = 1;
         can.put.align_mtu = can.get.align_mtu = 1;
-        const route_cost cost = self.estimate({}).value();
+        const route_cost cost = *self.estimate({});
         attributes->overhead = cost.overhead;
         attributes->latency = {cost.latency, 0};
         attributes->bandwidth = {.dedicated = cost.bandwidth, .shared = 0};

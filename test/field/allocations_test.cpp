@@ -95,6 +95,18 @@ TEST_F(field_allocations, a_buffer_over_several_mappings_takes_the_direct_route)
     EXPECT_EQ(pair.round_trip(segment::mapped(3, 1)->buffer(1), remote), "copy");
 }
 
+TEST_F(field_allocations, ze_copy_says_that_it_stages_several_mappings_on_another_card)
+{
+    const uct_stack uct(transport_id::ze_copy);
+    const app_buffer far = segment::mapped(3, 1)->buffer(1);
+    const app_buffer near(first_card, far.size());
+    for (int round = 0; round < 2; ++round) {
+        ASSERT_OK(uct.transfer(rma_op::put, near, {far.address(), UCT_INVALID_RKEY}));
+        EXPECT_HOLDS(far, near);
+    }
+    expect_logged_once("not one allocation on one tile", "each virtual mapping");
+}
+
 TEST_F(field_allocations, a_remapped_range_never_yields_old_bytes)
 {
     on_two_ranks([](peer_channel& channel, int rank) {

@@ -113,6 +113,31 @@ TEST_F(field_bounds, exports_take_a_quarter_of_the_file_limit_and_the_rest_is_st
     });
 }
 
+TEST_F(field_bounds, an_owner_that_was_out_of_fds_serves_the_importer_that_waited)
+{
+    site_pair pair;
+    const offer remote = pair.owner.share(first_card, unpooled);
+    const auto set_owners_limit = [&pair](rlim_t count) {
+        return pair.owner.call([count](site&) {
+            rlimit limit{};
+            getrlimit(RLIMIT_NOFILE, &limit);
+            const rlim_t before = std::exchange(limit.rlim_cur, count);
+            CHECKED(setrlimit(RLIMIT_NOFILE, &limit) == 0);
+            return before;
+        });
+    };
+    const rlim_t usual = set_owners_limit(3);
+    EXPECT_EQ(pair.here.try_unpack(remote), UCS_ERR_UNREACHABLE);
+    set_owners_limit(usual);
+    const auto deadline = std::chrono::steady_clock::now() + patience;
+    while (pair.here.try_unpack(remote) != UCS_OK) {
+        ASSERT_LT(std::chrono::steady_clock::now(), deadline);
+        usleep(10000);
+    }
+    EXPECT_EQ(pair.here.fetch(remote), "copy");
+    expect_logged_once("does not answer", "CPU time");
+}
+
 TEST_F(field_bounds, connections_count_against_the_cap_on_fds)
 {
     std::array<remote_site, 3> owners;

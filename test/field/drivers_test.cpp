@@ -237,6 +237,22 @@ TEST_F(field_drivers, a_pair_whose_import_is_refused_is_staged_and_other_pairs_a
         {"ZE_AFFINITY_MASK=1,2"});
 }
 
+TEST_F(field_drivers, one_that_fails_pointer_queries_is_reported_and_known_memory_keeps_its_type)
+{
+    const uct_stack uct(transport_id::ze_copy);
+    const app_buffer target(first_card, unpooled);
+    ASSERT_OK(uct.transfer(rma_op::put, app_buffer(first_card, unpooled),
+                           {target.address(), UCT_INVALID_RKEY}));
+    const app_buffer source(pageable, unpooled);
+    simulator()->fail("zeMemGetAllocProperties", 1, ZE_RESULT_ERROR_UNKNOWN, 1000);
+    ASSERT_OK(uct.transfer(rma_op::put, source, {target.address(), UCT_INVALID_RKEY}));
+    simulator()->fail("zeMemGetAllocProperties", 1, ZE_RESULT_SUCCESS, 0);
+    simulator()->take_failures();
+    EXPECT_HOLDS(target, source);
+    expect_logged_once("zeMemGetAllocProperties returned ZE_RESULT_ERROR_UNKNOWN",
+                       "ucx_ze_info --check");
+}
+
 TEST_F(field_drivers, an_allocation_whose_export_is_refused_is_staged_and_others_are_not)
 {
     on_two_ranks([](peer_channel& channel, int rank) {

@@ -108,7 +108,8 @@ private:
     {
         std::span<std::byte> bytes = bytes_at(address, UINT64_MAX);
         next_ = reinterpret_cast<const uint32_t*>(bytes.data());
-        end_ = next_ + bytes.size() / sizeof(uint32_t);
+        const size_t words = bytes.size() / sizeof(uint32_t);
+        end_ = next_ + words;
     }
 
     /// Another thread may be polling the word, and must then see the data written before it.

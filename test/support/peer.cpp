@@ -149,7 +149,8 @@ int peer_process::run_as_peer()
     GTEST_FLAG_SET(filter, "peer.body");
     const int status = RUN_ALL_TESTS();
     if (status == 0 && result->Skipped()) {
-        std::printf("%s%s\n", skip_mark.data(), result->GetTestPartResult(0).message());
+        std::printf("%s%s\n", std::string(skip_mark).c_str(),
+                    result->GetTestPartResult(0).message());
         return skipped_status;
     }
     return status;

@@ -13,9 +13,9 @@ namespace zesim
 template <typename Map>
 auto* find_range(Map& ranges, uintptr_t address)
 {
-    auto found = ranges.upper_bound(address);
-    const bool hit = found != ranges.begin() && address - (--found)->first < found->second.size;
-    return hit ? &*found : nullptr;
+    const auto next = ranges.upper_bound(address);
+    auto* found = next == ranges.begin() ? nullptr : &*std::prev(next);
+    return found != nullptr && address - found->first < found->second.size ? found : nullptr;
 }
 
 /// Prefers the address that was given back last, and otherwise the tightest fit.
