@@ -32,7 +32,8 @@ class Release(Installation):
         self.expect_to_install_and_run(clone)
 
     def test_distcheck_passes(self) -> None:
-        output_of(["make", JOBS, "distcheck"], BUILD, 3000, GTEST_FILTER=None)
+        as_a_user = {"GTEST_FILTER": None, "ZESIM_ABORT_ON_VIOLATION": None}
+        output_of(["make", JOBS, "distcheck"], BUILD, 3000, **as_a_user)
 
     def test_the_tarball_installs(self) -> None:
         folder = self.scratch()
