@@ -95,6 +95,7 @@ private:
     {
         const size_t bytes = request.bytes;
         key.check_range(address, bytes);
+        expect_more_posts();
         limit_to_one_mapping(request, way, key, address, bytes);
         if (request.bytes == bytes) {
             return work().post(on.stream, std::move(request), completion);

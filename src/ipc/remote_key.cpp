@@ -36,10 +36,9 @@ void remote_key::check_range(uintptr_t address, size_t bytes) const
 
 size_t remote_key::locate(buffer& side, uintptr_t address, size_t bytes, steady::duration patience)
 {
-    // A fresh lease can be revoked at once, by the invalidation of another key to its memory.
-    constexpr int most_renewals = 8;
     const std::lock_guard lock(mutex_);
-    for (int renewals = 0;; ++renewals) {
+    std::optional<steady::time_point> deadline;
+    while (true) {
         const importer::use& covering =
             *std::ranges::upper_bound(uses_, address, {}, &importer::use::end);
         if (std::shared_ptr<const lease> held = covering.held.lock(); held && !held->is_revoked) {
@@ -49,7 +48,9 @@ size_t remote_key::locate(buffer& side, uintptr_t address, size_t bytes, steady:
             return bytes;
         }
         const std::shared_ptr<importer> imports = imports_.lock();
-        if (!imports || renewals == most_renewals) {
+        // A fresh lease can be revoked at once, by the invalidation of another key to its memory.
+        deadline = deadline.value_or(steady::now() + patience);
+        if (!imports || steady::now() > *deadline) {
             throw error(UCS_ERR_INVALID_ADDR, "the remote key has been revoked");
         }
         imports->release(std::exchange(uses_, imports->acquire(key_, near_, patience)));

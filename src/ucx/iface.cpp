@@ -303,8 +303,24 @@ iface::~iface()
                                  -1);
 }
 
+void iface::expect_more_posts()
+{
+    if (serves_ucp) {
+        last_post_ = steady::now();
+        first_post_ = std::exchange(expects_posts_, true) ? first_post_ : last_post_;
+    }
+}
+
 unsigned iface::progress()
 {
+    // Less than an engine takes for any copy, so that one which comes alone loses nothing.
+    constexpr auto longest_gap = std::chrono::microseconds(2);
+    constexpr auto longest_stream = std::chrono::microseconds(50);
+    if (expects_posts_ &&
+        steady::now() < std::min(last_post_ + longest_gap, first_post_ + longest_stream)) {
+        return 0;
+    }
+    expects_posts_ = false;
     const unsigned ended = work_->poll();
     ++callback_depth_;
     size_t left = std::min<size_t>(ended, most_callbacks_);

@@ -97,6 +97,10 @@ protected:
     route_cost cost_between(const question& asked, const device& local_gpu,
                             const device& remote_gpu) const;
 
+    // UCP posts a stream of rendezvous copies at most one to each progress, which would never fill
+    // a batch. So for a moment after this, progress leaves the engines alone.
+    void expect_more_posts();
+
     runtime& host_;
     const iface_address address_;
 
@@ -112,6 +116,9 @@ private:
     const bool gets_must_succeed_;
     const shared_instance<session> session_;
     std::unique_ptr<scheduler> work_;
+    bool expects_posts_ = false;
+    steady::time_point first_post_;
+    steady::time_point last_post_;
     unsigned callback_depth_ = 0;
     bool is_closing_ = false;
 };
