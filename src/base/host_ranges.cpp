@@ -80,7 +80,9 @@ host_ranges::host_ranges() : heap_start_(read_heap_start())
 
 bool host_ranges::contain(uintptr_t address) const
 {
-    if ((address >= heap_start_ && address < heap_end()) ||
+    // UCP also asks about the null pointer of an empty message.
+    constexpr uintptr_t first_page = 4096;
+    if (address < first_page || (address >= heap_start_ && address < heap_end()) ||
         (address >= image_start_ && address < image_end_)) {
         return true;
     }

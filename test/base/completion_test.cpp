@@ -261,13 +261,15 @@ TEST_P(completion, a_worker_can_sleep_while_a_copy_is_under_way)
 
 TEST_P(completion, queues_lists_and_events_are_reused)
 {
+    const auto put_often = [this](int rounds) {
+        for (int round = 0; round < rounds; ++round) {
+            ASSERT_OK(uct_.transfer(rma_op::put, {pinned_.data(), 128 * kib}, remote_.at()));
+        }
+    };
     loader_spy spy;
-    warm_up();
-    warm_up();
+    put_often(2);
     EXPECT_FALSE(spy.take().queues.empty());
-    for (int round = 0; round < 100; ++round) {
-        ASSERT_OK(uct_.transfer(rma_op::put, {pinned_.data(), 128 * kib}, remote_.at()));
-    }
+    put_often(100);
     const sightings seen = spy.take();
     EXPECT_GE(seen.copies.size(), 100U);
     EXPECT_EQ(seen.queues.size() + seen.lists + seen.events, 0U);

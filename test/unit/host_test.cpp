@@ -70,6 +70,7 @@ TEST(known_host_ranges, hold_the_heap_the_image_and_the_callers_stack)
     static int in_image;
     const host_ranges known;
     const void* grown = sbrk(4096);
+    EXPECT_TRUE(known.contain(address_of(nullptr)));
     EXPECT_TRUE(known.contain(address_of(grown)));
     EXPECT_TRUE(known.contain(address_of(&in_image)));
     EXPECT_TRUE(known.contain(address_of(__builtin_frame_address(0))));
