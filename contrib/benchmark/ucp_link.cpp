@@ -137,6 +137,11 @@ public:
     {
         flush();
         setup.processes.broadcast(0, {}, ucp_.progress()); // wire-up needs both sides awake
+        // So does the flush of a TCP lane that has acknowledged the other side's flush.
+        if (starts_) {
+            flush();
+        }
+        setup.processes.broadcast(0, {}, ucp_.progress());
         for (const flow& route : setup.first.flows) {
             remotes_.emplace_back(setup, route, [this](const arena& own) { return pack(own); });
             if (starts_) {
