@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-from harness import BUILD, ROOT, UCX, main, output_of
+from harness import BUILD, ROOT, UCX, main, output_of, run
 from install_test import Installation
 
 JOBS = f"-j{len(os.sched_getaffinity(0))}"
@@ -32,8 +32,11 @@ class Release(Installation):
         self.expect_to_install_and_run(clone)
 
     def test_distcheck_passes(self) -> None:
-        as_a_user = {"GTEST_FILTER": None, "ZESIM_ABORT_ON_VIOLATION": None}
-        output_of(["make", JOBS, "distcheck"], BUILD, 3000, **as_a_user)
+        ours = ("GTEST_FILTER", "ZESIM_ABORT_ON_VIOLATION", "UCX_MEM_MMAP_HOOK_MODE")
+        # Tests of faults print warnings, so only the status counts.
+        result = run(["make", JOBS, "distcheck"], BUILD, 3000, **dict.fromkeys(ours))
+        failures = [line for line in result.stdout.splitlines() if "[  FAILED  ]" in line]
+        self.assertEqual(result.returncode, 0, failures or result.stderr[-4000:])
 
     def test_the_tarball_installs(self) -> None:
         folder = self.scratch()
