@@ -10,7 +10,7 @@ AC_DEFUN([UCXZE_CHECK_TEST_TOOLS], [
                 [AC_MSG_NOTICE([without GoogleTest, no tests and no simulated driver are built])])])])
     AM_CONDITIONAL([WITH_TESTS], [test "$enable_tests" = yes])
     AC_CHECK_HEADER([libdrm/i915_drm.h])
-    AM_CONDITIONAL([WITH_I915_STUB], [test "$ac_cv_header_libdrm_i915_drm_h" = yes])
+    AM_CONDITIONAL([WITH_STUBS], [test "$ac_cv_header_libdrm_i915_drm_h" = yes])
 
     AC_ARG_WITH([mpi],
         [AS_HELP_STRING([--with-mpi=DIR], [an MPI for the MPI example, tests and benchmark])],

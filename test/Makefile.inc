@@ -1,5 +1,5 @@
 # Each test folder includes its own Makefile.inc here.
-include test/i915/Makefile.inc
+include test/stub/Makefile.inc
 
 # The suites that load the built plugin.
 check_PROGRAMS += test/ze_tests

@@ -1,6 +1,6 @@
 #include "test/support/driver.h"
 
-#include "test/i915/counters.h"
+#include "test/stub/counters.h"
 #include "test/support/gpu.h"
 
 #include <mutex>
@@ -10,13 +10,13 @@ namespace ucxze::test
 namespace
 {
 
-using stub_counter = std::atomic<uint64_t> i915_stub::counters::*;
+using stub_counter = std::atomic<uint64_t> gpu_stub::counters::*;
 
 std::atomic<uint64_t> pardoned_kernels;
 
 uint64_t stub_count(stub_counter counter)
 {
-    const auto* stub = i915_stub::find_counters();
+    const auto* stub = gpu_stub::find_counters();
     return stub != nullptr ? (stub->*counter).load() : 0;
 }
 
@@ -36,12 +36,13 @@ zesim::control* simulator()
 
 bool bytes_were_moved()
 {
-    return !stub_counter_grew(&i915_stub::counters::skipped_kernels, pardoned_kernels);
+    return !stub_counter_grew(&gpu_stub::counters::skipped_kernels, pardoned_kernels);
 }
 
 bool compute_moves_bytes()
 {
-    return i915_stub::find_counters() == nullptr;
+    const auto* stub = gpu_stub::find_counters();
+    return stub == nullptr || stub->runs_builtin_kernels;
 }
 
 std::vector<std::string> take_driver_faults()
@@ -52,11 +53,11 @@ std::vector<std::string> take_driver_faults()
         control->reset();
     }
     static std::atomic<uint64_t> gpu_faults;
-    if (stub_counter_grew(&i915_stub::counters::gpu_faults, gpu_faults)) {
+    if (stub_counter_grew(&gpu_stub::counters::gpu_faults, gpu_faults)) {
         faults.emplace_back("the GPU touched memory that is not mapped");
     }
     if (!bytes_were_moved()) {
-        faults.emplace_back("the i915 stub skipped a kernel that the test relied on");
+        faults.emplace_back("the stub skipped a kernel that the test relied on");
     }
     if (take_misplaced_lists() > 0) {
         faults.emplace_back("a command list ran on a queue of another group");
@@ -73,8 +74,8 @@ ze_result_t zeDeviceCanAccessPeer(ze_device_handle_t device, ze_device_handle_t 
     using namespace ucxze::test;
     static std::mutex mutex;
     const std::lock_guard lock(mutex);
-    const uint64_t before = stub_count(&i915_stub::counters::skipped_kernels);
+    const uint64_t before = stub_count(&gpu_stub::counters::skipped_kernels);
     const ze_result_t result = NEXT_DEFINITION(zeDeviceCanAccessPeer)(device, peer, value);
-    pardoned_kernels += stub_count(&i915_stub::counters::skipped_kernels) - before;
+    pardoned_kernels += stub_count(&gpu_stub::counters::skipped_kernels) - before;
     return result;
 }

@@ -1,4 +1,4 @@
-// What the i915 stub has seen, for programs that may be running under it.
+// What a stub has seen, for programs that may be running under one.
 #pragma once
 
 #include <dlfcn.h>
@@ -6,7 +6,7 @@
 #include <atomic>
 #include <cstdint>
 
-namespace i915_stub
+namespace gpu_stub
 {
 
 struct counters {
@@ -14,14 +14,14 @@ struct counters {
     std::atomic<uint64_t> skipped_kernels;
     /// Accesses to unbound GPU addresses, and commands that the stub cannot run.
     std::atomic<uint64_t> gpu_faults;
-    /// Batches handed to the kernel driver.
-    std::atomic<uint64_t> submissions;
+    /// Whether the driver's own copy and fill kernels move data.
+    const bool runs_builtin_kernels;
 };
 
-/// This process's counters, or null if the stub is not preloaded.
+/// This process's counters, or null if no stub is preloaded.
 inline const counters* find_counters()
 {
-    return static_cast<const counters*>(dlsym(RTLD_DEFAULT, "i915_stub_counters"));
+    return static_cast<const counters*>(dlsym(RTLD_DEFAULT, "gpu_stub_counters"));
 }
 
-} // namespace i915_stub
+} // namespace gpu_stub

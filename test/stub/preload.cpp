@@ -1,6 +1,7 @@
 // The libc calls through which Intel's driver finds and talks to its cards. Every other use of
 // them goes on to libc, where UCX's memory hooks still see it.
-#include "test/i915/card.h"
+#undef _FORTIFY_SOURCE // which would define open() itself
+#include "test/stub/card.h"
 
 #include <dirent.h>
 #include <dlfcn.h>
@@ -10,10 +11,8 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <cerrno>
 #include <cstdarg>
 #include <cstdio>
-#include <cstdlib>
 #include <cstring>
 
 #define EXPORTED extern "C" [[gnu::visibility("default")]]
@@ -23,35 +22,18 @@
 namespace
 {
 
-constexpr int max_cards = 8;
-constexpr int max_tiles = 4;
 constexpr char device_folder[] = "/dev/dri/by-path";
 
 struct open_card {
     std::atomic<int> fd = -1;
-    i915_stub::card* card = nullptr; // never freed: the driver calls in from its destructors
+    gpu_stub::card* card = nullptr;
 };
 
-constinit open_card open_cards[max_cards];
+constinit open_card open_cards[gpu_stub::max_cards];
 
 /// The driver's walk through the device folder; it makes one, under its own lock.
 constinit std::atomic<DIR*> device_listing = nullptr;
 int cards_listed = 0;
-
-int count_from_environment(const char* name, int most)
-{
-    const char* text = std::getenv(name);
-    if (text == nullptr) {
-        return 1;
-    }
-    char* end = nullptr;
-    long count = std::strtol(text, &end, 10);
-    if (*end != '\0' || count < 1 || count > most) {
-        std::fprintf(stderr, "i915 stub: %s=%s: expected 1 to %d\n", name, text, most);
-        _exit(EXIT_FAILURE);
-    }
-    return int(count);
-}
 
 open_card* find_card(int fd)
 {
@@ -63,7 +45,32 @@ open_card* find_card(int fd)
     return nullptr;
 }
 
+/// -1 if the path is not a card's.
+int open_render_node(const char* path)
+{
+    unsigned index = 0;
+    if (std::sscanf(path, "/dev/dri/by-path/pci-0000:1%1u", &index) != 1 ||
+        index >= gpu_stub::max_cards) {
+        return -1;
+    }
+    open_card& opened = open_cards[index];
+    if (opened.card == nullptr) {
+        opened.card = gpu_stub::make_card(int(index));
+    }
+    return opened.fd = memfd_create("gpu-stub-render-node", MFD_CLOEXEC);
+}
+
 } // namespace
+
+void* gpu_stub::card_mmap(void* address, size_t size, int protection, int flags, int fd,
+                          off_t offset)
+{
+    DECLARE_NEXT(mmap);
+    if (open_card* target = find_card(fd)) {
+        return next(address, size, protection, flags, target->card->file_at(offset), 0);
+    }
+    return next(address, size, protection, flags, fd, offset);
+}
 
 EXPORTED DIR* opendir(const char* path)
 {
@@ -81,7 +88,7 @@ EXPORTED dirent* readdir(DIR* folder)
     if (folder != device_listing) {
         return next(folder);
     }
-    if (cards_listed == count_from_environment("I915_STUB_CARDS", max_cards)) {
+    if (cards_listed == gpu_stub::card_count()) {
         device_listing = nullptr;
         return nullptr;
     }
@@ -90,19 +97,23 @@ EXPORTED dirent* readdir(DIR* folder)
     return &entry;
 }
 
+EXPORTED int open(const char* path, int flags, ...)
+{
+    DECLARE_NEXT(open);
+    va_list arguments;
+    va_start(arguments, flags);
+    const int mode = va_arg(arguments, int);
+    va_end(arguments);
+    const int fd = open_render_node(path);
+    return fd >= 0 ? fd : next(path, flags, mode);
+}
+
 /// What a fortified build of the driver calls for open().
 EXPORTED int __open_2(const char* path, int flags)
 {
     DECLARE_NEXT(__open_2);
-    unsigned index = 0;
-    if (std::sscanf(path, "/dev/dri/by-path/pci-0000:1%1u", &index) != 1 || index >= max_cards) {
-        return next(path, flags);
-    }
-    open_card& opened = open_cards[index];
-    if (opened.card == nullptr) {
-        opened.card = new i915_stub::card(count_from_environment("I915_STUB_TILES", max_tiles));
-    }
-    return opened.fd = memfd_create("i915-stub-card", MFD_CLOEXEC);
+    const int fd = open_render_node(path);
+    return fd >= 0 ? fd : next(path, flags);
 }
 
 EXPORTED int close(int fd)
@@ -137,9 +148,5 @@ EXPORTED int ioctl(int fd, unsigned long request, ...) noexcept
 EXPORTED void* mmap(void* address, size_t size, int protection, int flags, int fd,
                     off_t offset) noexcept
 {
-    DECLARE_NEXT(mmap);
-    if (open_card* target = find_card(fd)) {
-        return next(address, size, protection, flags, target->card->file_at(offset), 0);
-    }
-    return next(address, size, protection, flags, fd, offset);
+    return gpu_stub::card_mmap(address, size, protection, flags, fd, offset);
 }

@@ -1,43 +1,23 @@
-#include "test/i915/card.h"
+// The i915 kernel driver, with Arc A770 cards. A batch runs inside the call that submits it.
+#include "test/stub/card.h"
+#include "test/stub/engine.h"
 
-#include "test/i915/batch.h"
-
-#include <fcntl.h>
 #include <libdrm/i915_drm.h>
 
-#include <cerrno>
-#include <chrono>
 #include <cstring>
 
-namespace i915_stub
+gpu_stub::counters gpu_stub_counters{0, 0, false};
+
+namespace gpu_stub
 {
 namespace
 {
 
 constexpr int arc_a770_id = 0x56a0;
 constexpr int arc_a770_revision = 8;
-constexpr int timestamp_hz = 19'200'000;
-constexpr uint64_t address_space_size = uint64_t{1} << 48;
+constexpr unsigned address_bits = 48;
+constexpr uint64_t address_space_size = uint64_t{1} << address_bits;
 constexpr uint64_t region_size = uint64_t{16} << 30;
-/// A buffer's mmap offset is its handle, shifted by this.
-constexpr int mmap_offset_shift = 32;
-
-template <typename type>
-type& as(void* argument)
-{
-    return *static_cast<type*>(argument);
-}
-
-template <typename type>
-std::span<type> user_array(uint64_t address, size_t count)
-{
-    return {reinterpret_cast<type*>(address), count};
-}
-
-int valid_if(bool valid)
-{
-    return valid ? 0 : EINVAL;
-}
 
 int get_parameter(const drm_i915_getparam& get)
 {
@@ -141,70 +121,57 @@ void answer_query(drm_i915_query_item& item, int tiles)
     item.length = int(size);
 }
 
-int execute(card_memory& memory, const drm_i915_gem_execbuffer2& submission)
+class i915_card final : public card
+{
+public:
+    explicit i915_card(int index) : card("i915", index) {}
+
+private:
+    int driver_ioctl(uint32_t number, void* argument) override;
+    void on_close(const buffer& closing) override;
+    int execute(const drm_i915_gem_execbuffer2& submission);
+
+    const int tiles_ = read_setting("I915_STUB_TILES", 1, 4, 1);
+    address_space addresses_{address_bits};
+    std::unordered_map<const buffer*, uint64_t> last_address_;
+    engine engine_{addresses_, generation::alchemist};
+    uint32_t next_id_ = 1;
+};
+
+void i915_card::on_close(const buffer& closing)
+{
+    const auto last = last_address_.extract(&closing);
+    const binding* bound = last ? addresses_.find(last.mapped()) : nullptr;
+    if (bound != nullptr && bound->pages.get() == &closing) {
+        addresses_.unbind(last.mapped(), closing.size);
+    }
+}
+
+int i915_card::execute(const drm_i915_gem_execbuffer2& submission)
 {
     auto objects =
         user_array<drm_i915_gem_exec_object2>(submission.buffers_ptr, submission.buffer_count);
     for (const drm_i915_gem_exec_object2& object : objects) {
-        if (!memory.bind(object.handle, object.offset)) {
+        std::shared_ptr<buffer> pages = handles_.find(object.handle);
+        if (!pages) {
             return ENOENT;
         }
+        const binding* bound = addresses_.find(object.offset);
+        if (bound == nullptr || bound->pages != pages || bound->size != pages->size) {
+            on_close(*pages);
+            last_address_[pages.get()] = object.offset;
+            addresses_.bind({.start = object.offset, .size = pages->size, .pages = pages});
+        }
     }
-    return run_batch(memory, objects.back().offset + submission.batch_start_offset) ? 0 : EIO;
+    engine_.start(objects.back().offset + submission.batch_start_offset);
+    return engine_.run() == engine::outcome::ended ? 0 : EIO;
 }
 
-uint64_t timestamp_now()
-{
-    using ticks = std::chrono::duration<double, std::ratio<1, timestamp_hz>>;
-    return uint64_t(ticks(std::chrono::steady_clock::now().time_since_epoch()).count());
-}
-
-} // namespace
-
-int card::ioctl(uint32_t request, void* argument)
-{
-    std::lock_guard lock(mutex_);
-    uint32_t number = _IOC_NR(request);
-    return number < DRM_COMMAND_BASE ? drm_ioctl(request, argument)
-                                     : i915_ioctl(number - DRM_COMMAND_BASE, argument);
-}
-
-int card::file_at(off_t offset)
-{
-    std::lock_guard lock(mutex_);
-    return memory_.file(offset >> mmap_offset_shift);
-}
-
-int card::drm_ioctl(uint32_t request, void* argument)
-{
-    switch (request) {
-    case DRM_IOCTL_VERSION: {
-        auto& version = as<drm_version>(argument);
-        std::strncpy(version.name, "i915", version.name_len);
-        return 0;
-    }
-    case DRM_IOCTL_GEM_CLOSE:
-        return valid_if(memory_.close(as<drm_gem_close>(argument).handle));
-    case DRM_IOCTL_PRIME_HANDLE_TO_FD: {
-        auto& prime = as<drm_prime_handle>(argument);
-        prime.fd = fcntl(memory_.file(prime.handle), F_DUPFD_CLOEXEC, 0);
-        return prime.fd < 0 ? errno : 0;
-    }
-    case DRM_IOCTL_PRIME_FD_TO_HANDLE: {
-        auto& prime = as<drm_prime_handle>(argument);
-        prime.handle = memory_.import(prime.fd);
-        return valid_if(prime.handle != 0);
-    }
-    default:
-        return EINVAL;
-    }
-}
-
-int card::i915_ioctl(uint32_t number, void* argument)
+int i915_card::driver_ioctl(uint32_t number, void* argument)
 {
     switch (number) {
     case DRM_I915_GEM_EXECBUFFER2:
-        return execute(memory_, as<drm_i915_gem_execbuffer2>(argument));
+        return execute(as<drm_i915_gem_execbuffer2>(argument));
     case DRM_I915_GETPARAM:
         return get_parameter(as<drm_i915_getparam>(argument));
     case DRM_I915_GEM_CONTEXT_GETPARAM:
@@ -225,17 +192,18 @@ int card::i915_ioctl(uint32_t number, void* argument)
     case DRM_I915_GEM_CREATE:
     case DRM_I915_GEM_CREATE_EXT: { // begins with the same fields
         auto& create = as<drm_i915_gem_create>(argument);
-        create.handle = memory_.create(create.size);
+        create.handle = create_buffer(create.size);
         return valid_if(create.handle != 0);
     }
     case DRM_I915_GEM_USERPTR: {
         auto& user = as<drm_i915_gem_userptr>(argument);
-        user.handle = memory_.wrap(reinterpret_cast<void*>(user.user_ptr), user.user_size);
+        user.handle = handles_.add(
+            std::make_shared<buffer>(reinterpret_cast<void*>(user.user_ptr), user.user_size));
         return valid_if(user.handle != 0);
     }
     case DRM_I915_GEM_MMAP_GTT: { // shares its number with MMAP_OFFSET
         auto& map = as<drm_i915_gem_mmap_gtt>(argument);
-        map.offset = uint64_t{map.handle} << mmap_offset_shift;
+        map.offset = mmap_offset_of(map.handle);
         return 0;
     }
     case DRM_I915_REG_READ:
@@ -254,4 +222,16 @@ int card::i915_ioctl(uint32_t number, void* argument)
     }
 }
 
-} // namespace i915_stub
+} // namespace
+
+int card_count()
+{
+    return read_setting("I915_STUB_CARDS", 1, max_cards, 1);
+}
+
+card* make_card(int index)
+{
+    return new i915_card(index);
+}
+
+} // namespace gpu_stub
