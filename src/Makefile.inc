@@ -7,6 +7,8 @@ src_libze_la_SOURCES = \
     src/base/aliases.h \
     src/base/background.cpp \
     src/base/background.h \
+    src/base/compression_probe.cpp \
+    src/base/compression_probe.h \
     src/base/counters.cpp \
     src/base/counters.h \
     src/base/cpu_copy.cpp \
@@ -17,6 +19,7 @@ src_libze_la_SOURCES = \
     src/base/driver_call.h \
     src/base/engines.cpp \
     src/base/engines.h \
+    src/base/extensions.h \
     src/base/fd_budget.h \
     src/base/fifo.h \
     src/base/handle.cpp \
@@ -30,11 +33,14 @@ src_libze_la_SOURCES = \
     src/base/ledger.h \
     src/base/memory_map.cpp \
     src/base/memory_map.h \
+    src/base/migrating_transfers.cpp \
+    src/base/migrating_transfers.h \
     src/base/mover.cpp \
     src/base/mover.h \
     src/base/mover_staging.cpp \
     src/base/node.cpp \
     src/base/node.h \
+    src/base/own_buffer.h \
     src/base/pins.cpp \
     src/base/pins.h \
     src/base/pool.cpp \
@@ -43,6 +49,11 @@ src_libze_la_SOURCES = \
     src/base/probes.h \
     src/base/process_life.cpp \
     src/base/process_life.h \
+    src/base/relay.h \
+    src/base/relayed_transfers.cpp \
+    src/base/relayed_transfers.h \
+    src/base/ring.cpp \
+    src/base/ring.h \
     src/base/route.cpp \
     src/base/route.h \
     src/base/runtime.cpp \
@@ -63,6 +74,8 @@ src_libze_la_SOURCES = \
     src/copy/copy_iface.cpp \
     src/copy/copy_md.cpp \
     src/copy/copy_md.h \
+    src/copy/dmabuf_offer.cpp \
+    src/copy/dmabuf_offer.h \
     src/ipc/exporter.cpp \
     src/ipc/exporter.h \
     src/ipc/importer.cpp \
@@ -74,8 +87,14 @@ src_libze_la_SOURCES = \
     src/ipc/ipc_settings.h \
     src/ipc/lease.cpp \
     src/ipc/lease.h \
+    src/ipc/relay_client.cpp \
+    src/ipc/relay_client.h \
+    src/ipc/relay_server.cpp \
+    src/ipc/relay_server.h \
     src/ipc/remote_key.cpp \
     src/ipc/remote_key.h \
+    src/ipc/shared_page.cpp \
+    src/ipc/shared_page.h \
     src/ipc/switchboard.cpp \
     src/ipc/switchboard.h \
     src/ipc/wire.cpp \
@@ -89,6 +108,8 @@ src_libze_la_SOURCES = \
     src/ucx/iface.h \
     src/ucx/md.cpp \
     src/ucx/md.h \
+    src/ucx/network_cards.cpp \
+    src/ucx/network_cards.h \
     src/ucx/page_table_guard.cpp \
     src/ucx/page_table_guard.h \
     src/ucx/session.cpp \

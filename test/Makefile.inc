@@ -8,6 +8,9 @@ test_ze_tests_SOURCES = \
     test/base/completion_test.cpp \
     test/base/detection_test.cpp \
     test/base/engine_test.cpp \
+    test/base/free_test.cpp \
+    test/base/migration_test.cpp \
+    test/base/ring_test.cpp \
     test/clients/rdma_test.cpp \
     test/copy/domain_test.cpp \
     test/copy/transfer_test.cpp \

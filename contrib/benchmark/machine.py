@@ -12,13 +12,13 @@ _ROOT = Path(__file__).resolve().parents[2]
 _LIBRARIES = {
     "sim": "test/sim/.libs/libze_sim.so",
     "cuda": "test/sim/.libs/libze_cuda.so",
-    "stub": "test/i915/.libs/libi915_stub.so",
+    "stub": "test/stub/.libs/libi915_stub.so",
 }
 
 
 def _project_shell(script: str, *arguments: str) -> subprocess.CompletedProcess[str]:
     """Runs a script with the project's shell functions."""
-    preamble = "source contrib/setup.sh; source test/i915/env.sh; "
+    preamble = "source contrib/setup.sh; source test/stub/env.sh; "
     command = ["bash", "-euc", preamble + script, "bench", *arguments]
     return subprocess.run(command, cwd=_ROOT, stdout=subprocess.PIPE, text=True, check=False)
 
@@ -28,28 +28,42 @@ def choose_driver(build: Path) -> str:
         return "intel"
     if Path("/dev/nvidiactl").exists() and (build / _LIBRARIES["cuda"]).exists():
         return "cuda"
-    return "stub"
+    return "stub" if _project_shell("obstacle_to_xe").stdout else "xe"
 
 
-def driver_settings(driver: str, build: Path) -> dict[str, str]:
-    if driver == "intel":
-        return {}
-    library = build / _LIBRARIES[driver]
-    if not library.exists():
-        raise ValueError(f"the {driver} driver needs {library}, which is not built")
-    if driver != "stub":
-        return {"ZE_ENABLE_ALT_DRIVERS": str(library)}
-    shell = _project_shell('env -0; use_i915_stub two-cards "$1" >&2; env -0', str(library))
+def _variables_set_by(script: str) -> dict[str, str]:
+    shell = _project_shell(f"env -0; {script}; env -0")
     if shell.returncode != 0:
         raise ValueError("Intel's driver could not be set up on the stub")
     listed = shell.stdout.split("\0")[:-1]
     return dict(entry.split("=", 1) for entry in listed if listed.count(entry) == 1)
 
 
+def set_up_driver(driver: str, build: Path) -> tuple[dict[str, str], list[str]]:
+    """The variables that select it, and what has to start each program."""
+    if driver == "intel":
+        return {}, []
+    if driver == "xe":
+        settings = _variables_set_by(
+            "find_ucx_and_mpi; set_up_xe; use_xe_stub xe;"
+            """ LAUNCHER=$(printf '%s\\n' "${xe_launcher[@]}"); export LAUNCHER"""
+        )
+        launcher = settings.pop("LAUNCHER").splitlines()
+        # A copy then ends inside the call that submits it, so that the host's cost alone is timed.
+        return settings | {"NEOReadDebugKeys": "1", "EnableDirectSubmission": "0"}, launcher
+    library = build / _LIBRARIES[driver]
+    if not library.exists():
+        raise ValueError(f"the {driver} driver needs {library}, which is not built")
+    if driver == "stub":
+        return _variables_set_by("use_i915_stub two-cards"), []
+    return {"ZE_ENABLE_ALT_DRIVERS": str(library)}, []
+
+
 @dataclass(frozen=True)
 class Machine:
     driver: str
     settings: dict[str, str]
+    launcher: list[str]
     build: Path
     mpi: Path | None
     peer: Path | None
@@ -62,7 +76,8 @@ class Machine:
         return contender.stack != "cuda" or self.driver == "cuda"
 
     def probe(self) -> Command:
-        return Command([str(self.build / "contrib/benchmark/measure"), "ze"], self.settings)
+        program = self.build / "contrib/benchmark/measure"
+        return Command([*self.launcher, str(program), "ze"], self.settings)
 
     def command(self, contender: Contender, row: Row, interface: str) -> Command:
         """What runs the row, less its points. Rows with equal commands can share processes."""
@@ -75,14 +90,14 @@ class Machine:
         memory = "cuda" if contender.stack == "cuda" else "ze"
         if interface != "mpi":
             paired = row.processes == 2 and contender.stack != "raw"
-            return Command([str(program), memory], settings, paired)
+            return Command([*self.launcher, str(program), memory], settings, paired)
         # Open MPI must hand every buffer to UCX, and place ranks as the other interfaces do.
         settings |= {"OMPI_MCA_accelerator": "null", "OMPI_MCA_coll": "^ucc"}
         mpirun = [f"{self.mpi}/bin/mpirun", "-n", str(row.processes)]
         mpirun += ["--oversubscribe", "--bind-to", "none"]
         if "LD_LIBRARY_PATH" in settings:  # mpirun may put its own folder first
             mpirun += ["env", f"LD_LIBRARY_PATH={settings.pop('LD_LIBRARY_PATH')}"]
-        return Command([*mpirun, f"{program}_mpi", memory], settings)
+        return Command([*self.launcher, *mpirun, f"{program}_mpi", memory], settings)
 
     def _stack_settings(self, stack: str) -> dict[str, str]:
         settings = {

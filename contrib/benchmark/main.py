@@ -5,7 +5,7 @@ import signal
 import sys
 
 from launch import Failure
-from machine import Machine, choose_driver, driver_settings
+from machine import Machine, choose_driver, set_up_driver
 from options import parse_options
 from plot import as_svg
 from report import as_markdown, as_text
@@ -21,8 +21,10 @@ def make_runner(options: argparse.Namespace) -> Runner:
     for names, settings in options.set:
         for name in names:
             overrides.setdefault(name, {}).update(settings)
-    environment = driver_settings(driver, options.build)
-    machine = Machine(driver, environment, options.build, options.mpi, options.peer, overrides)
+    environment, launcher = set_up_driver(driver, options.build)
+    machine = Machine(
+        driver, environment, launcher, options.build, options.mpi, options.peer, overrides
+    )
 
     interfaces = options.interfaces
     if options.mpi is None and "mpi" in interfaces:

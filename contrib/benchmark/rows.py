@@ -5,8 +5,8 @@ from itertools import permutations
 
 from sizes import KIB, MIB
 
-DRIVERS = ("intel", "cuda", "stub", "sim")
-_NOT_CUDA = ("intel", "stub", "sim")
+DRIVERS = ("intel", "cuda", "xe", "stub", "sim")
+_NOT_CUDA = ("intel", "xe", "stub", "sim")
 INTERFACES = ("uct", "rma", "tag", "mpi")
 RAW_STYLES = ("blocking", "list", "events", "barrier")
 DEFAULT_SIZES = (8, 256, 4 * KIB, 64 * KIB, MIB, 16 * MIB, 64 * MIB, 256 * MIB)

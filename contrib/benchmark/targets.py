@@ -10,7 +10,7 @@ from sizes import KIB, LARGEST, MIB
 # However unsteady a run, a wider miss than this is not put down to its spread.
 _MOST_NOISE = 0.1
 _GPU = ("cuda", "intel")
-_STUB = ("stub",)
+_STUB = ("xe", "stub")
 _PINNED = ("pinned-to-device", "device-to-pinned")
 _PAGEABLE = ("pageable-to-device", "device-to-pageable")
 _ONE_SIDED = ("uct", "rma")
@@ -72,7 +72,7 @@ TARGETS = (
     Target("host message, heap or stack", "no-plugin", 40, _STUB,
            ("host-heap", "host-stack"), per_buffer=True),
     Target("host message, other memory", "no-plugin", 100, _STUB, ("host-mmap",), per_buffer=True),
-    Target("100,000 live allocations", "with-10000", 1, ("intel", "stub"), ("live-allocations",)),
+    Target("100,000 live allocations", "with-10000", 1, ("intel", *_STUB), ("live-allocations",)),
     Target("every swept row", "peer", 1, _GPU + _STUB, _SWEPT),
 )
 # fmt: on

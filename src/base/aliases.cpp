@@ -18,6 +18,9 @@ alias aliases::make(const allocation& source, const device* gpu)
 {
     try {
         const dmabuf buffer = buffers_.export_allocation(source);
+        if (buffer.is_compressed) {
+            throw error(UCS_ERR_UNSUPPORTED, "the driver compresses it");
+        }
         return {buffers_.open(buffer, gpu), buffer.offset};
     } catch (const error& failure) {
         if (gpu == nullptr) {
@@ -46,11 +49,10 @@ alias aliases::find_or_make(const allocation& source, const device* gpu)
         }
     }
     lock.unlock();
-    memory_.check_recent();
     alias made = make(source, gpu);
 
     lock.lock();
-    if (!memory_.watch(source)) {
+    if (!memory_.is_recorded(source)) {
         return made;
     }
     const auto [known, is_new] = by_stamp_.try_emplace(source.stamp);

@@ -12,12 +12,12 @@ namespace ucxze
 namespace
 {
 
-constexpr const char* event_names[] = {
-    "batches",          "frees_noticed",    "pins",
-    "exports",          "export_evictions", "import_hits",
-    "import_misses",    "import_evictions", "fallback_engine",
-    "fallback_peer",    "fallback_ipc",     "fallback_pin",
-    "fallback_staging", "fallback_cpu_map", "fallback_detection"};
+constexpr const char* event_names[] = {"batches",          "frees_noticed",     "pins",
+                                       "exports",          "export_evictions",  "import_hits",
+                                       "import_misses",    "import_evictions",  "relays",
+                                       "ring_detours",     "fallback_engine",   "fallback_peer",
+                                       "fallback_ipc",     "fallback_pin",      "fallback_staging",
+                                       "fallback_cpu_map", "fallback_detection"};
 static_assert(std::size(event_names) == static_cast<size_t>(event::count));
 
 template <typename Visit>

@@ -27,6 +27,8 @@ enum class event : uint8_t {
     import_hits,
     import_misses,
     import_evictions,
+    relays,             // a peer's memory was copied with its owner's help
+    ring_detours,       // a copy went round the application's work on a copy engine
     fallback_engine,    // another engine took a copy
     fallback_peer,      // two cards go through the host
     fallback_ipc,       // a remote key could not be used, so UCP takes another route

@@ -2,7 +2,9 @@
 
 #include <immintrin.h>
 #include <pthread.h>
+#include <sys/syscall.h>
 #include <ucs/debug/log_def.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
@@ -46,6 +48,16 @@ __attribute__((target("sse4.1"))) void read_streaming(std::byte* to, const std::
         _mm_storeu_si128(reinterpret_cast<__m128i*>(to + done), _mm_stream_load_si128(source));
     }
     std::memcpy(to + done, from + done, bytes - done);
+}
+
+bool is_readable(const std::byte* address)
+{
+    // The kernel reads the signal set before it refuses the operation. Unlike process_vm_readv,
+    // this needs no right that a container may lack.
+    constexpr int no_such_operation = -1;
+    const uintptr_t word = reinterpret_cast<uintptr_t>(address) & ~(sizeof(uint64_t) - 1);
+    syscall(SYS_rt_sigprocmask, no_such_operation, word, nullptr, sizeof(uint64_t));
+    return errno != EFAULT;
 }
 
 copy_crew::~copy_crew()

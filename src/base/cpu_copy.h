@@ -17,6 +17,9 @@ void write_streaming(std::byte* to, const std::byte* from, size_t bytes);
 // Mapped device memory is uncached: an ordinary load crosses PCIe alone, a streaming one by lines.
 void read_streaming(std::byte* to, const std::byte* from, size_t bytes);
 
+// Whether a load would go through without a fault. Causes none.
+bool is_readable(const std::byte* address);
+
 struct cpu_job {
     std::byte* to = nullptr;
     const std::byte* from = nullptr;

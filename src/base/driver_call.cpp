@@ -61,6 +61,9 @@ std::string format(const char* pattern, ...)
 
 ucs_status_t driver_result::status() const
 {
+    if (peer_status != UCS_OK) {
+        return peer_status;
+    }
     switch (code) {
     case ZE_RESULT_SUCCESS:
         return UCS_OK;
@@ -77,6 +80,9 @@ ucs_status_t driver_result::status() const
 
 std::string driver_result::text() const
 {
+    if (peer_status != UCS_OK) {
+        return call;
+    }
     const char* name = result_name(code);
     return name != nullptr ? format("%s returned %s", call, name)
                            : format("%s returned 0x%x", call, static_cast<unsigned>(code));

@@ -28,6 +28,13 @@ private:
 struct driver_result {
     const char* call = nullptr;
     ze_result_t code = ZE_RESULT_SUCCESS;
+    // For a copy that a peer should have made. `call` then holds the whole cause.
+    ucs_status_t peer_status = UCS_OK;
+
+    static driver_result from_peer(ucs_status_t status, const char* cause)
+    {
+        return {cause, ZE_RESULT_ERROR_UNKNOWN, status};
+    }
 
     bool failed() const { return code != ZE_RESULT_SUCCESS; }
     ucs_status_t status() const;

@@ -21,7 +21,7 @@ engine_id other_engine(const engine_id& engine)
 
 engines::engines(transport user, const settings& config, counters& stats, size_t most_batches)
     : user_(user), stats_(stats), timeout_(from_seconds(config.timeout)),
-      most_batches_(most_batches)
+      checks_rings_(config.ring_check != 0), most_batches_(most_batches)
 {
 }
 
@@ -29,21 +29,59 @@ engines::tracked_lane& engines::lane_for(engine_id engine, link_class link, urge
 {
     // The two directions over PCIe overlap only on separate queues.
     const bool is_download = link == link_class::from_device && pace != urgency::blocking;
-    const uint32_t key = engine.gpu->index << 16 | engine.index << 8 |
-                         static_cast<unsigned>(engine.kind) << 4 |
-                         static_cast<unsigned>(pace) << 1 | static_cast<unsigned>(is_download);
+    const uint32_t ring_key =
+        engine.gpu->index << 16 | engine.index << 8 | static_cast<unsigned>(engine.kind) << 4;
+    const uint32_t key =
+        ring_key | static_cast<unsigned>(pace) << 1 | static_cast<unsigned>(is_download);
     if (last_lane_ == nullptr || key != last_key_) {
-        last_lane_ = &lanes_.try_emplace(key, engine, pace, most_batches_, stats_).first->second;
+        const auto [found, is_new] = lanes_.try_emplace(key, engine, pace, most_batches_, stats_);
+        last_lane_ = &found->second;
         last_key_ = key;
+        if (is_new && checks_rings_ && engine.kind != engine_kind::compute &&
+            engine.gpu->group(engine_kind::compute)) {
+            last_lane_->shared_ring = &rings_.try_emplace(ring_key, engine, stats_).first->second;
+        }
     }
     return *last_lane_;
 }
 
 void engines::post_to(tracked_lane& target, engine_piece& piece)
 {
-    target.post(piece, returned_);
+    target.add(piece);
     if (!std::exchange(target.is_listed, true)) {
         busy_.push_back(&target);
+    }
+    if (target.waiting() % lane::batch_size == 0) {
+        advance(urgency::bulk); // recycles for a caller that posts without progress
+    } else if (target.waiting() >= target.worth_submitting()) {
+        submit(target);
+    }
+}
+
+void engines::submit(tracked_lane& gathered)
+{
+    if (gathered.waiting() == 0) {
+        return;
+    }
+    // A marker behind our own copies would pass only after this call, unless the caller waits.
+    ring* const shared = gathered.shared_ring;
+    const auto runs_there = [shared](const tracked_lane* other) {
+        return other->shared_ring == shared && other->is_running();
+    };
+    if (shared == nullptr || shared->is_clear(call_, gathered.pace == urgency::blocking ||
+                                                         std::ranges::none_of(busy_, runs_there))) {
+        gathered.submit_waiting(returned_);
+    } else if (shared->is_blocked()) {
+        tracked_lane& detour = lane_for({gathered.engine().gpu, engine_kind::compute, 0},
+                                        link_class::none, gathered.pace);
+        while (gathered.waiting() > 0) {
+            stats_.count(event::ring_detours);
+            detour.add(gathered.take_waiting());
+        }
+        if (!std::exchange(detour.is_listed, true)) {
+            busy_.push_back(&detour);
+        }
+        detour.submit_waiting(returned_);
     }
 }
 
@@ -59,16 +97,24 @@ void engines::post(engine_piece& piece)
 
 void engines::submit_gathered()
 {
-    for (tracked_lane* busy : busy_) {
-        busy->submit_waiting(returned_);
+    submit(urgency::bulk);
+}
+
+void engines::submit(urgency slowest)
+{
+    // A detour may add a lane.
+    for (size_t index = 0; index < busy_.size(); ++index) {
+        if (busy_[index]->pace <= slowest) {
+            submit(*busy_[index]);
+        }
     }
 }
 
-void engines::advance(urgency slowest)
+void engines::retire(urgency slowest)
 {
     std::erase_if(busy_, [&](tracked_lane* busy) {
         if (busy->pace <= slowest) {
-            busy->advance(returned_);
+            busy->retire(returned_);
             const bool is_overdue = busy->stalled_for() > timeout_;
             if (!std::exchange(busy->was_reported, is_overdue) && is_overdue) {
                 report_overdue(*busy);
@@ -77,6 +123,13 @@ void engines::advance(urgency slowest)
         busy->is_listed = !busy->is_idle();
         return !busy->is_listed;
     });
+}
+
+void engines::advance(urgency slowest)
+{
+    // All lanes retire before any submits, so that none takes a ring that another waits for.
+    retire(slowest);
+    submit(slowest);
 }
 
 engine_piece* engines::take_finished()
@@ -113,12 +166,29 @@ engine_piece* engines::take_finished()
 
 bool engines::is_overdue() const
 {
-    return std::ranges::any_of(busy_, &tracked_lane::was_reported);
+    return std::ranges::any_of(busy_, &tracked_lane::was_reported) ||
+           std::ranges::any_of(rings_, [this](const auto& entry) {
+               return busy_.empty() && entry.second.stalled_for() > timeout_;
+           });
+}
+
+bool engines::has_unsubmitted() const
+{
+    return std::ranges::any_of(busy_, [](const tracked_lane* busy) { return busy->waiting() > 0; });
+}
+
+bool engines::is_idle()
+{
+    return std::ranges::all_of(busy_, &tracked_lane::is_idle) &&
+           std::ranges::all_of(rings_, [](auto& entry) { return entry.second.is_idle(); });
 }
 
 void engines::report_overdue(const tracked_lane& stalled) const
 {
     const transfer& whole = *static_cast<const engine_piece&>(stalled.oldest_copy()).whole;
+    if (whole.peer == nullptr) {
+        return; // a probe, which says so itself
+    }
     ucs_warn("%s: a copy of %zu bytes with %s is overdue on the %s engine of %s after %.1f s (%s); "
              "still waiting (see UCX_ZE_TIMEOUT, and the kernel log for a GPU hang)",
              name_of(user_), whole.bytes, whole.peer->c_str(), name_of(stalled.engine().kind),

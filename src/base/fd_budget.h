@@ -4,6 +4,7 @@
 #include "base/driver_call.h"
 
 #include <atomic>
+#include <functional>
 #include <memory>
 
 namespace ucxze
@@ -20,18 +21,27 @@ public:
 
     explicit fd_budget(unsigned long limit) : limit_(limit) {}
 
-    bool is_spent() const { return used_ >= limit_; }
+    // Gives back shares that are no longer needed. Set before first use.
+    std::function<void()> reclaim;
+
+    bool is_spent() const
+    {
+        if (used_ >= limit_ && reclaim) {
+            reclaim();
+        }
+        return used_ >= limit_;
+    }
 
     share take()
     {
-        share taken(this);
-        if (used_++ >= limit_) {
+        if (is_spent()) {
             throw error(UCS_ERR_EXCEEDS_LIMIT,
                         format("all %lu file descriptors for connections and exports are in use "
                                "(raise ulimit -n or UCX_ZE_MAX_FDS)",
                                limit_));
         }
-        return taken;
+        ++used_;
+        return share(this);
     }
 
 private:

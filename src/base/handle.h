@@ -70,6 +70,12 @@ public:
     ~memory_owner();
 
     std::byte* get() const { return static_cast<std::byte*>(address_); }
+    // Leaves the memory allocated until the process ends.
+    void disown()
+    {
+        address_ = nullptr;
+        ledger::released(kind_);
+    }
 
 private:
     ze_context_handle_t context_ = nullptr;

@@ -7,7 +7,6 @@ namespace
 
 constexpr uint32_t most_singles = 128;
 constexpr size_t most_bulk_lists = 16;
-constexpr size_t batch_size = 64;
 
 // An event query never reports a hang; only the device's status does.
 constexpr auto status_interval = std::chrono::milliseconds(100);
@@ -31,16 +30,6 @@ lane::lane(engine_id engine, size_t most_batches, counters& stats)
 
 lane::~lane() = default;
 
-void lane::post(engine_copy& copy, copies& returned)
-{
-    waiting_.push(copy);
-    if (waiting_.size() % batch_size == 0) {
-        advance(returned); // recycles for a caller that posts without progress
-    } else if (waiting_.size() >= worth_submitting()) {
-        submit_waiting(returned);
-    }
-}
-
 size_t lane::worth_submitting() const
 {
     if (most_batches_ == 0 || in_flight_.empty()) {
@@ -51,13 +40,6 @@ size_t lane::worth_submitting() const
     constexpr size_t first_batch = 8;
     const bool grows = engine_.gpu->home->has_sound_immediate_lists && in_flight_.size() < 4;
     return grows ? first_batch << (in_flight_.size() - 1) : batch_size;
-}
-
-void lane::advance(copies& returned)
-{
-    submit_waiting(returned);
-    retire(returned);
-    submit_waiting(returned);
 }
 
 void lane::submit_waiting(copies& returned)
@@ -96,13 +78,18 @@ void lane::submit_waiting(copies& returned)
 
 ze_command_queue_desc_t lane::queue_description() const
 {
+    // A queue of normal priority shares one ring with the application's, and would wait behind
+    // whatever those wait for. Only the compute engine has a second ring; for the others, see
+    // `ring`.
     return {.stype = ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC,
             .pNext = nullptr,
             .ordinal = engine_.gpu->group(engine_.kind)->ordinal,
             .index = engine_.index,
             .flags = 0,
             .mode = ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS,
-            .priority = ZE_COMMAND_QUEUE_PRIORITY_NORMAL};
+            .priority = engine_.kind == engine_kind::compute
+                            ? ZE_COMMAND_QUEUE_PRIORITY_PRIORITY_LOW
+                            : ZE_COMMAND_QUEUE_PRIORITY_NORMAL};
 }
 
 void lane::submit_single(submission& slot)
@@ -136,8 +123,12 @@ void lane::submit_single(submission& slot)
         ZE_CHECK(zeEventHostReset, slot.event.get());
     }
     const engine_copy& copy = slot.carried.front();
-    ZE_CHECK(zeCommandListAppendMemoryCopy, objects_->immediate.get(), copy.to, copy.from,
-             copy.bytes, slot.event.get(), 0, nullptr);
+    if (copy.bytes == 0) {
+        ZE_CHECK(zeCommandListAppendSignalEvent, objects_->immediate.get(), slot.event.get());
+    } else {
+        ZE_CHECK(zeCommandListAppendMemoryCopy, objects_->immediate.get(), copy.to, copy.from,
+                 copy.bytes, slot.event.get(), 0, nullptr);
+    }
     slot.needs_reset = true;
 }
 
@@ -167,8 +158,10 @@ void lane::submit_batch(submission& slot)
     }
     ze_command_list_handle_t list = slot.list.get();
     slot.carried.for_each([list](const engine_copy& copy) {
-        ZE_CHECK(zeCommandListAppendMemoryCopy, list, copy.to, copy.from, copy.bytes, nullptr, 0,
-                 nullptr);
+        if (copy.bytes > 0) {
+            ZE_CHECK(zeCommandListAppendMemoryCopy, list, copy.to, copy.from, copy.bytes, nullptr,
+                     0, nullptr);
+        }
     });
     ZE_CHECK(zeCommandListClose, list);
     ZE_CHECK(zeCommandQueueExecuteCommandLists, objects_->queue.get(), 1, &list, slot.fence.get());
@@ -187,7 +180,7 @@ void lane::retire(copies& returned)
         // Only the loss of its device ends a copy unseen. After any other error it may run still.
         if (result.failed() && result.status() != UCS_ERR_NO_DEVICE) {
             last_answer_ = result;
-            result = check_stalled();
+            result = check_stalled(oldest);
             if (!result.failed()) {
                 return;
             }
@@ -202,7 +195,7 @@ void lane::retire(copies& returned)
     }
 }
 
-driver_result lane::check_stalled()
+driver_result lane::check_stalled(const submission& oldest)
 {
     const steady::time_point now = steady::now();
     if (stalled_since_ == steady::time_point{}) {
@@ -215,7 +208,15 @@ driver_result lane::check_stalled()
     }
     next_status_check_ = stalled_for_ + status_interval;
     const driver_result status = ZE_PERSIST(zeDeviceGetStatus, engine_.gpu->handle);
-    return status.status() == UCS_ERR_NO_DEVICE ? status : driver_result{};
+    if (status.status() != UCS_ERR_NO_DEVICE) {
+        return {};
+    }
+    // That covers the application's queues too, and ours may still run. Only a long wait tells.
+    constexpr uint64_t hang_check_ns = 600'000'000;
+    const driver_result own =
+        oldest.is_batch ? ZE_CALL(zeFenceHostSynchronize, oldest.fence.get(), hang_check_ns)
+                        : ZE_CALL(zeEventHostSynchronize, oldest.event.get(), hang_check_ns);
+    return own.status() == UCS_ERR_NO_DEVICE ? status : driver_result{};
 }
 
 void lane::recycle(submission& slot, driver_result result, copies& returned)

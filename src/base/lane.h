@@ -14,7 +14,7 @@ struct engine_copy {
     engine_copy* next = nullptr;
     void* to = nullptr;
     const void* from = nullptr;
-    size_t bytes = 0;
+    size_t bytes = 0;     // with none, it only marks a place in the queue
     driver_result result; // set when the lane hands the copy back
 };
 
@@ -28,6 +28,7 @@ class lane
 {
 public:
     using copies = fifo<engine_copy>;
+    static constexpr size_t batch_size = 64;
 
     // With `most_batches` above zero, copies that find the engine busy are gathered into batches.
     lane(engine_id engine, size_t most_batches, counters& stats);
@@ -36,9 +37,15 @@ public:
     ~lane();
 
     // Neither blocks nor throws. Copies that are done, or have failed, go to `returned`.
-    void post(engine_copy& copy, copies& returned);
+    void add(engine_copy& copy) { waiting_.push(copy); }
     void submit_waiting(copies& returned);
-    void advance(copies& returned);
+    void retire(copies& returned);
+    engine_copy& take_waiting() { return waiting_.pop(); }
+
+    size_t waiting() const { return waiting_.size(); }
+    bool is_running() const { return !in_flight_.empty(); }
+    // How many have to wait before they should go without more.
+    size_t worth_submitting() const;
 
     const engine_id& engine() const { return engine_; }
     bool is_idle() const { return in_flight_.empty() && waiting_.empty(); }
@@ -68,11 +75,9 @@ private:
     };
     struct objects;
 
-    size_t worth_submitting() const;
     void submit_single(submission& slot);
     void submit_batch(submission& slot);
-    void retire(copies& returned);
-    driver_result check_stalled();
+    driver_result check_stalled(const submission& oldest);
     void recycle(submission& slot, driver_result result, copies& returned);
     void fail_everything(driver_result cause, copies& returned);
     ze_command_queue_desc_t queue_description() const;

@@ -11,7 +11,7 @@ namespace ucxze
 namespace
 {
 
-// Advances with every change of any map, and so empties each thread's copies.
+// Advances with every change and sweep of any map, and so empties each thread's copies.
 std::atomic<uint64_t> generation{1};
 
 // A thread's own copy of its latest answers, so that a warm lookup takes no lock.
@@ -88,178 +88,145 @@ memory_kind kind_of(ze_memory_type_t type)
     }
 }
 
-// Up to `count` keys that follow the cursor, which moves on and wraps.
-template <typename Container, typename Key>
-void take_next(const Container& items, Key key, uintptr_t& cursor, size_t count,
-               std::vector<uintptr_t>& out)
+bool is_virtual_mapping(const allocation& memory)
 {
-    auto next = items.upper_bound(cursor);
-    for (count = std::min(count, items.size()); count > 0; --count, ++next) {
-        next = next == items.end() ? items.begin() : next;
-        cursor = key(*next);
-        out.push_back(cursor);
-    }
+    ze_memory_access_attribute_t access{};
+    size_t reserved = 0;
+    return memory.where.kind == memory_kind::device &&
+           !ZE_PERSIST(zeVirtualMemGetAccessAttribute, memory.where.home->context.get(),
+                       reinterpret_cast<void*>(memory.base), memory.size, &access, &reserved)
+                .failed();
 }
+
+// A free callback cannot be withdrawn, and so may outlive the map that asked for it.
+struct live_maps {
+    std::shared_mutex mutex;
+    std::vector<memory_map*> all;
+
+    static live_maps& get()
+    {
+        static auto& instance = *new live_maps;
+        return instance;
+    }
+};
 
 } // namespace
 
-memory_map::memory_map(const node& gpus, counters& stats, std::function<void()> on_use)
-    : gpus_(gpus), stats_(stats), on_use_(std::move(on_use))
+memory_map::memory_map(const node& gpus, counters& stats, std::function<void()> request_sweep)
+    : gpus_(gpus), stats_(stats), request_sweep_(std::move(request_sweep))
 {
     ++generation;
+    const std::unique_lock lock(live_maps::get().mutex);
+    live_maps::get().all.push_back(this);
 }
 
-struct memory_map::identity {
-    const driver* home = nullptr; // null if no driver knows the address
-    memory_kind kind = memory_kind::pageable;
-    uint64_t id = 0;
-    ze_device_handle_t handle = nullptr;
-};
-
-// False if a driver would not say.
-inline bool memory_map::ask_identity(uintptr_t address, identity& found) const
+memory_map::~memory_map()
 {
+    const std::unique_lock lock(live_maps::get().mutex);
+    std::erase(live_maps::get().all, this);
+}
+
+inline allocation memory_map::ask_driver(uintptr_t address, size_t bytes) const
+{
+    // Driver 22.43 gives every IPC import this id, so one cannot be told from the next.
+    constexpr uint32_t anonymous_id = UINT32_MAX;
+    void* const pointer = reinterpret_cast<void*>(address);
+    allocation memory = pageable(address, bytes);
     bool every_driver_answered = true;
     for (const driver& home : gpus_.drivers()) {
         ze_memory_allocation_properties_t properties{};
         properties.stype = ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES;
+        ze_device_handle_t handle = nullptr;
         const driver_result result =
-            ZE_PERSIST(zeMemGetAllocProperties, home.context.get(),
-                       reinterpret_cast<void*>(address), &properties, &found.handle);
+            ZE_PERSIST(zeMemGetAllocProperties, home.context.get(), pointer, &properties, &handle);
         if (result.failed()) {
             report_unanswered(stats_, result);
             every_driver_answered = false;
-        } else if (properties.type != ZE_MEMORY_TYPE_UNKNOWN) {
-            found.home = &home;
-            found.kind = kind_of(properties.type);
-            found.id = properties.id;
-            return true;
         }
-    }
-    return every_driver_answered;
-}
-
-allocation memory_map::ask_range(const identity& found, uintptr_t address, size_t bytes) const
-{
-    // Driver 22.43 gives every IPC import this id, so one cannot be told from the next.
-    constexpr uint32_t anonymous_id = UINT32_MAX;
-    allocation memory = pageable(address, bytes);
-    if (found.home == nullptr) {
+        if (result.failed() || properties.type == ZE_MEMORY_TYPE_UNKNOWN) {
+            continue;
+        }
+        memory.id = properties.id;
+        memory.where = {.kind = kind_of(properties.type), .home = &home};
+        if (memory.where.kind != memory_kind::pinned) {
+            // Shared memory need not belong to a device.
+            const device* tile = gpus_.first_tile_of(handle);
+            memory.where.owner =
+                tile != nullptr ? tile : *std::ranges::find(gpus_.tiles(), &home, &device::home);
+        }
+        // A freed pool chunk has its pool's properties and no range. The padding behind a chunk
+        // has that chunk's range, which does not hold it.
+        void* base = nullptr;
+        size_t size = 0;
+        if (!ZE_PERSIST(zeMemGetAddressRange, home.context.get(), pointer, &base, &size).failed() &&
+            address - reinterpret_cast<uintptr_t>(base) < size) {
+            memory.base = reinterpret_cast<uintptr_t>(base);
+            memory.size = size;
+            memory.stamp = mix(mix(mix(home.index, memory.id), memory.base), size) | 1;
+            memory.shareable = memory.where.kind == memory_kind::device &&
+                               memory.where.owner->handle == handle &&
+                               static_cast<uint32_t>(memory.id) != anonymous_id;
+        }
         return memory;
     }
-    memory.id = found.id;
-    memory.where = {.kind = found.kind, .home = found.home};
-    if (found.kind != memory_kind::pinned) {
-        // Shared memory need not belong to a device.
-        const device* owner = gpus_.find(found.handle);
-        memory.where.owner = owner != nullptr
-                                 ? owner
-                                 : &*std::ranges::find(gpus_.devices(), found.home, &device::home);
-    }
-    void* base = nullptr;
-    size_t size = 0;
-    // A freed pool chunk still has its pool's properties, but no range.
-    if (!ZE_PERSIST(zeMemGetAddressRange, found.home->context.get(),
-                    reinterpret_cast<void*>(address), &base, &size)
-             .failed()) {
-        memory.base = reinterpret_cast<uintptr_t>(base);
-        memory.size = size;
-        memory.stamp = mix(mix(mix(found.home->index, found.id), memory.base), size) | 1;
-        memory.shareable = found.kind == memory_kind::device && !memory.where.owner->spans_tiles &&
-                           static_cast<uint32_t>(found.id) != anonymous_id;
-    }
-    return memory;
+    return every_driver_answered ? memory : find(address).value_or(memory);
 }
 
 std::optional<allocation> memory_map::find(uintptr_t address) const
 {
-    const std::shared_lock lock(mutex_);
-    const auto next = entries_.upper_bound(address);
-    if (next == entries_.begin() || !std::prev(next)->second.contains(address)) {
+    if (is_empty_.load(std::memory_order_relaxed)) {
         return std::nullopt;
     }
-    return std::prev(next)->second;
+    const std::shared_lock lock(mutex_);
+    const auto next = entries_.upper_bound(address);
+    if (next == entries_.begin() || !std::prev(next)->second.memory.contains(address)) {
+        return std::nullopt;
+    }
+    std::prev(next)->second.last_named.store(now_, std::memory_order_relaxed);
+    return std::prev(next)->second.memory;
 }
 
-allocation memory_map::verify(uintptr_t address, size_t bytes, bounds wanted)
+allocation memory_map::verify(uintptr_t address, size_t bytes)
 {
     if (host_.contain(address)) {
         return pageable(address, bytes);
     }
-    identity found;
-    if (!ask_identity(address, found)) {
-        return find(address).value_or(pageable(address, bytes));
-    }
+    const allocation current = ask_driver(address, bytes);
     const allocation* cached = latest.find(address, generation.load(std::memory_order_acquire));
-    const bool looks_the_same = cached != nullptr && cached->id == found.id &&
-                                cached->where.home == found.home &&
-                                cached->where.kind == found.kind;
-    if (looks_the_same && found.kind == memory_kind::pageable) {
-        return pageable(address, bytes);
+    if (cached == nullptr || cached->stamp != current.stamp) {
+        return reconcile(current, address);
     }
-    if (looks_the_same && wanted == bounds::loose && found.kind != memory_kind::device &&
-        cached->contains(address, bytes)) {
-        return *cached;
-    }
-    const allocation current = ask_range(found, address, bytes);
-    return looks_the_same && cached->stamp == current.stamp ? *cached : reconcile(current, address);
+    return current.stamp != 0 ? *cached : current;
 }
 
 // Brings the map, and this thread's copy of it, in line with what the driver has just said.
-[[gnu::noinline]] allocation memory_map::reconcile(const allocation& current, uintptr_t address)
+[[gnu::noinline]] allocation memory_map::reconcile(allocation current, uintptr_t address)
 {
     const uint64_t now = generation.load(std::memory_order_acquire);
-    const allocation known = is_empty_.load(std::memory_order_relaxed)
-                                 ? allocation{}
-                                 : find(address).value_or(allocation{});
-    if (known.stamp != current.stamp) {
-        replace(current);
-    } else if (current.stamp != 0) {
-        latest.store(address, known, now);
-    } else if (current.where.kind == memory_kind::pageable) {
+    const allocation known = find(address).value_or(allocation{});
+    if (known.stamp == current.stamp && current.stamp != 0) {
+        return latest.store(address, known, now);
+    }
+    if (known.stamp == current.stamp) {
         // Only this address is known: the length is the caller's word.
         latest.store(address, pageable(address, 1), now);
+    } else if (current.stamp == 0) {
+        replace(address, address + 1, nullptr);
+    } else {
+        current.is_virtual = is_virtual_mapping(current);
+        replace(current.base, current.end(), &current);
     }
     return current;
 }
 
-const allocation* memory_map::recall(uintptr_t address) const
-{
-    static constexpr allocation any_pageable{.size = SIZE_MAX, .where = {}};
-    if (host_.contain(address)) {
-        return &any_pageable;
-    }
-    const uint64_t now = generation.load(std::memory_order_acquire);
-    if (const allocation* cached = latest.find(address, now)) {
-        return cached;
-    }
-    const std::optional<allocation> known = find(address);
-    return known ? &latest.store(address, *known, now) : nullptr;
-}
-
-void memory_map::count_registration(const allocation& memory, int change)
-{
-    const std::lock_guard updating(update_mutex_);
-    const std::unique_lock lock(mutex_);
-    const auto found = entries_.find(memory.base);
-    if (found == entries_.end() || found->second.stamp != memory.stamp) {
-        return;
-    }
-    unsigned& count = found->second.registrations;
-    const bool was_registered = count > 0;
-    count = was_registered || change > 0 ? count + change : 0;
-    if (was_registered != (count > 0)) {
-        ++generation;
-    }
-}
-
 // UCP calls this for every buffer of every message, host buffers too.
-[[gnu::flatten]] allocation memory_map::verify_span(uintptr_t address, size_t bytes, bounds wanted)
+[[gnu::flatten]] allocation memory_map::verify_span(uintptr_t address, size_t bytes)
 {
-    allocation span = verify(address, bytes, wanted);
-    while (span.stamp != 0 && bytes > span.end() - address) {
+    // What follows any other allocation is not the caller's, and its owner may be freeing it.
+    allocation span = verify(address, bytes);
+    while (span.is_virtual && bytes > span.end() - address) {
         const allocation next = verify(span.end());
-        if (next.stamp == 0 || next.where.kind != span.where.kind) {
+        if (!next.is_virtual) {
             break;
         }
         span.size = next.end() - span.base;
@@ -268,50 +235,144 @@ void memory_map::count_registration(const allocation& memory, int change)
     return span;
 }
 
-// Drops what overlaps `current`, and records it if it is an allocation. Given `only_stamp`, does
-// nothing unless that is what it would drop.
-void memory_map::replace(const allocation& current, uint64_t only_stamp)
+allocation memory_map::adopt(const void* base)
 {
-    const uintptr_t end = current.stamp != 0 ? current.end() : current.base + 1;
-    if (current.stamp != 0 && before_recording != nullptr) {
-        before_recording(current.base, current.size);
+    allocation made = ask_driver(reinterpret_cast<uintptr_t>(base), 1);
+    made.is_ours = true;
+    if (made.stamp != 0) {
+        replace(made.base, made.end(), &made);
     }
-    std::vector<allocation> freed;
+    return made;
+}
+
+void memory_map::forget(uintptr_t base)
+{
+    replace(base, base + 1, nullptr);
+}
+
+memory_map::entry* memory_map::entry_of(const allocation& memory)
+{
+    const auto found = entries_.find(memory.base);
+    return found != entries_.end() && found->second.memory.stamp == memory.stamp ? &found->second
+                                                                                 : nullptr;
+}
+
+bool memory_map::is_recorded(const allocation& memory) const
+{
+    return find(memory.base).value_or(allocation{}).stamp == memory.stamp;
+}
+
+void memory_map::count_registration(const allocation& memory, int change)
+{
+    const std::unique_lock lock(mutex_);
+    if (entry* known = entry_of(memory);
+        known != nullptr && (change > 0 || known->registrations > 0)) {
+        known->registrations += change;
+        known->last_named = now_;
+        schedule(*known);
+    }
+}
+
+void memory_map::watch(const allocation& held, bool is_pooled)
+{
+    const std::unique_lock lock(mutex_);
+    entry* known = entry_of(held);
+    if (known == nullptr || held.is_ours || std::exchange(known->is_watched, true)) {
+        return;
+    }
+    // A pool has one callback for all its chunks, and an unmapping calls none.
+    const driver& home = *held.where.home;
+    free_callback_description description{.callback = on_driver_free,
+                                          .argument = reinterpret_cast<void*>(held.base)};
+    known->has_free_callback =
+        home.register_free_callback != nullptr && !is_pooled && !held.is_virtual &&
+        home.register_free_callback(home.native_context, &description, description.argument) ==
+            ZE_RESULT_SUCCESS;
+    schedule(*known);
+}
+
+// Inside the application's zeMemFree.
+void memory_map::on_driver_free(void* base)
+{
+    if (process_life::driver_usable()) {
+        const std::shared_lock lock(live_maps::get().mutex);
+        for (memory_map* map : live_maps::get().all) {
+            map->forget(reinterpret_cast<uintptr_t>(base));
+        }
+    }
+}
+
+void memory_map::schedule(entry& known)
+{
+    // The short life has peers let go of freed memory within a second. The long one bounds the map,
+    // and covers a deferred free, which skips the callback.
+    constexpr uint64_t short_life = std::chrono::milliseconds(600) / sweep_interval;
+    constexpr uint64_t long_life = std::chrono::seconds(10) / sweep_interval;
+    by_due_.erase({std::exchange(known.due, 0), known.memory.base});
+    if (known.registrations > 0 || known.memory.is_ours) {
+        return;
+    }
+    const bool could_hide_a_free = known.is_watched && !known.has_free_callback;
+    known.due = known.last_named + 1 + (could_hide_a_free ? short_life : long_life);
+    by_due_.emplace(known.due, known.memory.base);
+    if (!std::exchange(is_sweep_requested_, true)) {
+        request_sweep_();
+    }
+}
+
+// Drops what overlaps the range, and records `successor` if there is one.
+void memory_map::replace(uintptr_t start, uintptr_t end, const allocation* successor)
+{
+    if (successor != nullptr && before_recording != nullptr) {
+        before_recording(successor->base, successor->size);
+    }
+    std::vector<allocation> erased;
     {
         const std::lock_guard updating(update_mutex_);
-        auto first = entries_.upper_bound(current.base);
-        if (first != entries_.begin() && std::prev(first)->second.end() > current.base) {
-            --first;
+        auto next = entries_.upper_bound(start);
+        if (next != entries_.begin() && std::prev(next)->second.memory.end() > start) {
+            --next;
         }
-        const auto last = entries_.lower_bound(end);
-        for (auto old = first; old != last; ++old) {
-            if (old->second.stamp == current.stamp ||
-                (only_stamp != 0 && old->second.stamp != only_stamp)) {
+        while (next != entries_.end() && next->first < end) {
+            if (successor != nullptr && !successor->is_ours &&
+                next->second.memory.stamp == successor->stamp) {
                 return; // another thread was here first
             }
-            freed.push_back(old->second);
-            // Before the new allocation shows, so that no thread finds the old registration for it.
-            ucm_vm_munmap(reinterpret_cast<void*>(old->first), old->second.size);
+            stats_.count(event::frees_noticed);
+            erase(next++, erased);
         }
-        const std::unique_lock lock(mutex_);
-        entries_.erase(first, last);
-        for (const allocation& old : freed) {
-            watched_.erase(old.base);
+        if (successor != nullptr) {
+            const std::unique_lock lock(mutex_);
+            entry& added = entries_[start];
+            added.memory = *successor;
+            added.last_named = now_;
+            schedule(added);
+            is_empty_ = false;
+            ++generation;
         }
-        if (current.stamp != 0) {
-            entries_.emplace(current.base, current);
-            ++added_since_sweep_;
-        }
-        if (is_empty_.exchange(entries_.empty())) {
-            on_use_();
-        }
-        ++generation;
     }
+    tell_listeners(erased);
+}
+
+// Needs update_mutex_.
+void memory_map::erase(entry_map::iterator dropped, std::vector<allocation>& erased)
+{
+    const allocation& memory = erased.emplace_back(dropped->second.memory);
+    // Before a successor shows, so that no thread finds the old registration for it.
+    ucm_vm_munmap(reinterpret_cast<void*>(memory.base), memory.size);
+    const std::unique_lock lock(mutex_);
+    by_due_.erase({dropped->second.due, memory.base});
+    entries_.erase(dropped);
+    is_empty_ = entries_.empty();
+    ++generation;
+}
+
+void memory_map::tell_listeners(const std::vector<allocation>& erased)
+{
     const std::shared_lock lock(listeners_mutex_);
-    for (const allocation& old : freed) {
-        stats_.count(event::frees_noticed);
+    for (const allocation& memory : erased) {
         for (free_listener* listener : listeners_) {
-            listener->on_free(old);
+            listener->on_free(memory);
         }
     }
 }
@@ -328,61 +389,29 @@ void memory_map::remove_listener(free_listener& listener)
     std::erase(listeners_, &listener);
 }
 
-bool memory_map::watch(const allocation& held)
-{
-    constexpr size_t recent_count = 4;
-    const std::unique_lock lock(mutex_);
-    const auto found = entries_.find(held.base);
-    if (found == entries_.end() || found->second.stamp != held.stamp) {
-        return false;
-    }
-    if (watched_.insert(held.base).second) {
-        recently_watched_.push_back(held.base);
-        if (recently_watched_.size() > recent_count) {
-            recently_watched_.pop_front();
-        }
-    }
-    return true;
-}
-
-void memory_map::recheck(const std::vector<uintptr_t>& bases)
-{
-    for (const uintptr_t base : bases) {
-        const std::optional<allocation> known = find(base);
-        identity found;
-        if (known && ask_identity(base, found) && ask_range(found, base, 1).stamp != known->stamp) {
-            // Only this one: a message may have recorded its successor since we asked.
-            replace(pageable(base, 1), known->stamp);
-        }
-    }
-}
-
-void memory_map::check_recent()
-{
-    constexpr size_t older_count = 8;
-    std::vector<uintptr_t> bases;
-    {
-        const std::unique_lock lock(mutex_);
-        bases.assign(recently_watched_.begin(), recently_watched_.end());
-        take_next(watched_, std::identity{}, watch_cursor_, older_count, bases);
-    }
-    recheck(bases);
-}
-
 void memory_map::sweep()
 {
-    constexpr size_t least_checks = 1024;
-    constexpr size_t most_watched_checks = 32768;
-    std::vector<uintptr_t> bases;
+    std::vector<allocation> erased;
     {
-        const std::unique_lock lock(mutex_);
-        take_next(watched_, std::identity{}, watch_cursor_, most_watched_checks, bases);
-        // Faster than entries arrive, so that those of freed memory cannot pile up.
-        take_next(
-            entries_, [](const auto& entry) { return entry.first; }, sweep_cursor_,
-            least_checks + 2 * std::exchange(added_since_sweep_, 0), bases);
+        const std::lock_guard updating(update_mutex_);
+        std::unique_lock lock(mutex_);
+        ++now_;
+        ++generation; // so that each thread's next use of an allocation counts as naming it
+        while (!by_due_.empty() && by_due_.begin()->first <= now_) {
+            const auto oldest = entries_.find(by_due_.begin()->second);
+            schedule(oldest->second);
+            if (oldest->second.due <= now_) {
+                lock.unlock();
+                erase(oldest, erased);
+                lock.lock();
+            }
+        }
+        is_sweep_requested_ = !by_due_.empty();
+        if (is_sweep_requested_) {
+            request_sweep_();
+        }
     }
-    recheck(bases);
+    tell_listeners(erased);
 }
 
 } // namespace ucxze

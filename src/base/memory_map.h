@@ -1,5 +1,10 @@
-// The process-wide memtype cache. No hook tells us of allocations or frees: a buffer is checked
-// against the driver once a message, and a sweep finds the frees that no message reveals.
+// The process-wide memtype cache. No hook tells us of allocations, so each buffer of each operation
+// is checked against the driver. Any thread may call.
+//
+// The driver is asked only about memory that an operation names: it reads an allocation's record
+// after dropping its lock, so a query that races with the application's free reads freed memory.
+// Frees are learned from the driver's callback, or when an address is reused. Neither sees them
+// all, so an allocation that no operation has named for a while is dropped as if it had been freed.
 #pragma once
 
 #include "base/counters.h"
@@ -7,7 +12,7 @@
 #include "base/route.h"
 
 #include <atomic>
-#include <deque>
+#include <chrono>
 #include <functional>
 #include <map>
 #include <mutex>
@@ -22,11 +27,14 @@ struct allocation {
     uintptr_t base = 0;
     size_t size = 0;
     uint64_t id = 0;    // the driver's; the chunks of a pool share one
-    uint64_t stamp = 0; // differs from that of anything else that was ever at this address
+    uint64_t stamp = 0; // equal stamps mean equal pages
     place where;
-    bool shareable = false; // device memory that one dma-buf holds and that the stamp identifies
-    unsigned registrations = 0; // see memory_map::count_registration()
+    bool shareable = false;  // device memory that one dma-buf holds and that the stamp identifies
+    bool is_virtual = false; // a mapping of physical memory
+    bool is_ours = false;    // an own_buffer; all but test buffers are made for export
 
+    // The driver compresses neither kind, whatever it does to the device's other memory.
+    bool is_born_plain() const { return is_virtual || is_ours; }
     uintptr_t end() const { return base + size; }
     bool contains(uintptr_t address) const { return address - base < size; }
     bool contains(uintptr_t address, size_t bytes) const
@@ -35,7 +43,7 @@ struct allocation {
     }
 };
 
-// Holds something that keeps an allocation's pages alive, and must let go when it is freed.
+// Holds something that keeps an allocation's pages alive, and must let go when it is dropped.
 class free_listener
 {
 public:
@@ -49,71 +57,75 @@ protected:
 class memory_map
 {
 public:
-    // `on_use` is called when an empty map gets an allocation, and so needs sweeps.
-    memory_map(const node& gpus, counters& stats, std::function<void()> on_use);
+    static constexpr auto sweep_interval = std::chrono::milliseconds(200);
 
-    // The chunks of a pool of host or shared memory differ in nothing that a copy or a registration
-    // depends on, so `loose` lets one stand for the next and saves a driver call.
-    enum class bounds { exact, loose };
+    // `request_sweep` is to have sweep() called once, after the interval.
+    memory_map(const node& gpus, counters& stats, std::function<void()> request_sweep);
+    memory_map(const memory_map&) = delete;
+    memory_map& operator=(const memory_map&) = delete;
+    ~memory_map();
 
     // Asks the driver what is at `address` now, and drops whatever that contradicts.
-    allocation verify(uintptr_t address, size_t bytes = 1, bounds wanted = bounds::exact);
+    allocation verify(uintptr_t address, size_t bytes = 1);
 
-    // Verifies each mapping of a buffer that may span several, as virtual memory does. The result
-    // is the first of them, grown over those that follow it without a gap.
-    allocation verify_span(uintptr_t address, size_t bytes, bounds wanted = bounds::exact);
+    // For a buffer that may span several virtual mappings: the result is the first of them, grown
+    // over those that follow it without a gap.
+    allocation verify_span(uintptr_t address, size_t bytes);
 
-    // What verify() said last, without a driver call, or null; valid until this thread's next call.
-    // Right only for memory that is registered, or that UCP has detected for this message.
-    const allocation* recall(uintptr_t address) const;
-
-    allocation recall_or_verify(uintptr_t address)
-    {
-        const allocation* known = recall(address);
-        return known != nullptr ? *known : verify(address);
-    }
+    // For own_buffer. The record stays until forget(), which must precede the free.
+    allocation adopt(const void* base);
+    void forget(uintptr_t base);
 
     // For registrations that end before their memory is freed, which those in UCP's cache do not.
+    // A registered allocation is never dropped for being idle.
     void count_registration(const allocation& memory, int change);
+
+    // Says that something now keeps these pages alive, so that their free has to be noticed soon.
+    void watch(const allocation& held, bool is_pooled);
+    bool is_recorded(const allocation& memory) const;
 
     void add_listener(free_listener& listener);
     void remove_listener(free_listener& listener);
 
-    // Has every sweep check this allocation. False if it is already known to be freed.
-    bool watch(const allocation& held);
-
-    // Checks a few watched allocations. A program that allocates, sends and frees in a loop would
-    // fill the device between two sweeps, so this precedes each new hold on device memory.
-    void check_recent();
-
+    // Drops what has been idle for too long.
     void sweep();
 
     // Hears of each allocation before anyone else can. Set before first use.
     void (*before_recording)(uintptr_t base, size_t size) = nullptr;
 
 private:
-    struct identity;
+    // Times count sweeps.
+    struct entry {
+        allocation memory;
+        mutable std::atomic<uint64_t> last_named{0};
+        uint64_t due = 0; // zero unless it is in by_due_
+        unsigned registrations = 0;
+        bool is_watched = false;
+        bool has_free_callback = false;
+    };
+    using entry_map = std::map<uintptr_t, entry>;
 
-    bool ask_identity(uintptr_t address, identity& found) const;
-    allocation ask_range(const identity& found, uintptr_t address, size_t bytes) const;
-    allocation reconcile(const allocation& current, uintptr_t address);
+    allocation ask_driver(uintptr_t address, size_t bytes) const;
+    allocation reconcile(allocation current, uintptr_t address);
     std::optional<allocation> find(uintptr_t address) const;
-    void replace(const allocation& current, uint64_t only_stamp = 0);
-    void recheck(const std::vector<uintptr_t>& bases);
+    entry* entry_of(const allocation& memory);
+    void schedule(entry& known);
+    void replace(uintptr_t start, uintptr_t end, const allocation* successor);
+    void erase(entry_map::iterator dropped, std::vector<allocation>& erased);
+    void tell_listeners(const std::vector<allocation>& erased);
+    static void on_driver_free(void* base);
 
     const node& gpus_;
     counters& stats_;
-    std::function<void()> on_use_;
+    std::function<void()> request_sweep_;
     host_ranges host_;
 
     std::mutex update_mutex_; // orders changes, and UCM's events with them
     mutable std::shared_mutex mutex_;
-    std::map<uintptr_t, allocation> entries_;
-    std::set<uintptr_t> watched_;
-    std::deque<uintptr_t> recently_watched_;
-    uintptr_t sweep_cursor_ = 0;
-    uintptr_t watch_cursor_ = 0;
-    size_t added_since_sweep_ = 0;
+    entry_map entries_;
+    std::set<std::pair<uint64_t, uintptr_t>> by_due_;
+    uint64_t now_ = 0;
+    bool is_sweep_requested_ = false;
     std::atomic<bool> is_empty_{true};
 
     std::shared_mutex listeners_mutex_;

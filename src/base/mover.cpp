@@ -61,9 +61,7 @@ bool mover::map_for_cpu(transfer& job)
 
 bool mover::start(transfer& job, bool use_mapping)
 {
-    job.bytes_issued = 0;
-    job.pieces_out = 0;
-    job.result = {};
+    job.reset_progress();
     std::byte* from = job.from.address;
     std::byte* to = job.to.address;
     route_facts facts{.cpu_mapped = use_mapping};
@@ -74,7 +72,9 @@ bool mover::start(transfer& job, bool use_mapping)
             crosses_cards(job.from.where(), job.to.where()) && reach_other_card(job, from, to);
     }
     job.way = choose_route(job.from.where(), job.to.where(), job.bytes, facts, host_.config);
-    counts_.add(job.way.kind, job.bytes);
+    if (job.bytes_to_count > 0) {
+        counts_.add(job.way.kind, job.bytes_to_count);
+    }
     switch (job.way.kind) {
     case route_kind::host:
         std::memmove(to, from, job.bytes);
@@ -110,9 +110,17 @@ void mover::pin_if_registered(buffer& side, const buffer& other, size_t bytes)
 // Replaces the address on the far card with one that the engine may use.
 bool mover::reach_other_card(transfer& job, std::byte*& from, std::byte*& to)
 {
+    for (buffer* side : {&job.from, &job.to}) {
+        if (side->memory.shareable && !side->is_import) {
+            side->memory.where.may_be_compressed = !host_.probed.is_plain(side->memory);
+        }
+    }
     const device& gpu = engine_device(job.from.where(), job.to.where());
     const bool source_is_far = job.to.where().owner == &gpu;
     buffer& far = source_is_far ? job.from : job.to;
+    if (far.where().may_be_compressed) {
+        return false;
+    }
     if (!far.is_import && !far.memory.shareable) {
         // For shared memory, staging is the route rather than a fallback.
         if (far.where().kind == memory_kind::device) {
@@ -238,7 +246,7 @@ void mover::finish_if_done(transfer& job)
     if (!job.result.failed() || job.way.kind == route_kind::staged ||
         job.result.status() == UCS_ERR_NO_DEVICE ||
         !crosses_cards(job.from.where(), job.to.where())) {
-        finished.push(job);
+        job.when_done->push(job);
         return;
     }
     host_.stats.fall_back(event::fallback_peer,

@@ -18,16 +18,18 @@ public:
     // Gives both buffers their CPU address if the transfer should take the mapped route.
     bool map_for_cpu(transfer& job);
 
-    // True if the transfer is done already. Otherwise it shows in `finished`, now or later.
+    // True if the transfer is done already. Otherwise it shows in its `when_done`, now or later.
     bool start(transfer& job, bool use_mapping);
     void submit_gathered();
     // Never waits, and spends a bounded time on CPU copies. Leaves alone what is slower than
     // `slowest`.
     void advance(urgency slowest);
 
+    // See `engines` for these.
+    void begin_call() { engines_.begin_call(); }
+    bool has_unsubmitted() const { return engines_.has_unsubmitted(); }
+    bool is_idle() { return engines_.is_idle(); }
     bool is_overdue() const { return engines_.is_overdue(); }
-
-    fifo<transfer> finished;
 
 private:
     // A staged piece takes those of these steps that its buffers need, in this order.

@@ -32,6 +32,11 @@ bool needs_cpu(const transfer& job)
     return !from.on_gpu() || !to.on_gpu() || from.home != to.home;
 }
 
+bool has_left_host(const buffer& side)
+{
+    return side.may_leave_host && !is_readable(side.address);
+}
+
 } // namespace
 
 pool& mover::staging_pool(const device& gpu)
@@ -143,7 +148,9 @@ void mover::begin_cpu_step(piece& part)
     part.cpu.bytes = part.length;
     // Waking the crew takes as long as copying a chunk, so it needs several to gain.
     const bool has_enough = std::max(job.bytes, queue_of(job).bytes_out) >= crew_min;
-    if (job.pace == urgency::bulk && has_enough && host_.crew.take(part.cpu)) {
+    // The application could move shared memory away under another thread's copy.
+    const bool stays = !job.from.may_leave_host && !job.to.may_leave_host;
+    if (job.pace == urgency::bulk && has_enough && stays && host_.crew.take(part.cpu)) {
         with_crew_.push(part);
     } else {
         queue_of(job).for_cpu.push(part);
@@ -154,6 +161,11 @@ void mover::run_cpu_steps(staging_queue& queue)
 {
     for (size_t copied = 0; !queue.for_cpu.empty() && copied < cpu_share;) {
         piece& part = queue.for_cpu.pop();
+        if (has_left_host(part.whole->from) || has_left_host(part.whole->to)) {
+            part.whole->has_left_host = true;
+            retire(part);
+            continue;
+        }
         std::memcpy(part.cpu.to, part.cpu.from, part.length);
         copied += part.length;
         end_cpu_step(part);

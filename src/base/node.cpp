@@ -24,9 +24,10 @@ std::vector<Item> enumerate(Query query, const Item& blank = {})
     return items;
 }
 
-ze_device_properties_t properties_of(ze_device_handle_t handle)
+ze_device_properties_t properties_of(ze_device_handle_t handle, void* extension = nullptr)
 {
     ze_device_properties_t properties{};
+    properties.pNext = extension;
     properties.stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES;
     check(ZE_PERSIST(zeDeviceGetProperties, handle, &properties));
     return properties;
@@ -58,6 +59,22 @@ void find_extension(ze_driver_handle_t driver, const char* name, Function& funct
     if (!ZE_PERSIST(zeDriverGetExtensionFunctionAddress, driver, name, &address).failed()) {
         function = reinterpret_cast<Function>(address);
     }
+}
+
+template <typename Handle>
+Handle native_handle_of(zel_handle_type_t type, Handle handle)
+{
+    void* native = nullptr;
+    const bool is_wrapped = zelLoaderTranslateHandle(type, handle, &native) == ZE_RESULT_SUCCESS;
+    return is_wrapped ? static_cast<Handle>(native) : handle;
+}
+
+bool has_concurrent_shared_memory(ze_device_handle_t handle)
+{
+    ze_device_memory_access_properties_t access{};
+    access.stype = ZE_STRUCTURE_TYPE_DEVICE_MEMORY_ACCESS_PROPERTIES;
+    check(ZE_PERSIST(zeDeviceGetMemoryAccessProperties, handle, &access));
+    return (access.sharedSingleDeviceAllocCapabilities & ZE_MEMORY_ACCESS_CAP_FLAG_CONCURRENT) != 0;
 }
 
 void read_queue_groups(device& gpu)
@@ -174,12 +191,12 @@ void node::add_driver(ze_driver_handle_t handle)
     check(ZE_PERSIST(zeContextCreate, handle, &description, &context));
     home.context = context_owner(context);
 
-    void* native = nullptr;
-    const bool is_wrapped =
-        zelLoaderTranslateHandle(ZEL_HANDLE_DRIVER, handle, &native) == ZE_RESULT_SUCCESS;
-    home.native_handle = is_wrapped ? static_cast<ze_driver_handle_t>(native) : handle;
+    home.native_handle = native_handle_of(ZEL_HANDLE_DRIVER, handle);
+    home.native_context = native_handle_of(ZEL_HANDLE_CONTEXT, context);
     home.put_ipc_handle =
         reinterpret_cast<decltype(home.put_ipc_handle)>(dlsym(RTLD_DEFAULT, "zeMemPutIpcHandle"));
+    find_extension(handle, "zexMemFreeRegisterCallbackExt", home.register_free_callback);
+    find_extension(handle, "zeIntelMemMapDeviceMemToHost", home.map_to_host);
     find_extension(handle, "zexDriverImportExternalPointer", home.import_host_pointer);
     find_extension(handle, "zexDriverReleaseImportedPointer", home.release_host_pointer);
     find_extension(handle, "zexDriverGetHostPointerBaseAddress", home.find_host_pointer);
@@ -212,7 +229,9 @@ void node::add_root(const driver& home, ze_device_handle_t handle)
 
 device& node::add_device(const driver& home, ze_device_handle_t handle)
 {
-    const ze_device_properties_t properties = properties_of(handle);
+    constexpr unsigned xe2 = 20;
+    ip_version_properties ip;
+    const ze_device_properties_t properties = properties_of(handle, &ip);
     device& gpu = devices_.emplace_back();
     gpu.index = devices_.size() - 1;
     gpu.home = &home;
@@ -220,6 +239,9 @@ device& node::add_device(const driver& home, ze_device_handle_t handle)
     gpu.model.assign(properties.name, strnlen(properties.name, sizeof(properties.name)));
     gpu.model_id = properties.deviceId;
     std::ranges::copy(properties.uuid.id, gpu.uuid.begin());
+    gpu.may_compress = ip.architecture() >= xe2;
+    gpu.migrates_shared_memory = (properties.flags & ZE_DEVICE_PROPERTY_FLAG_INTEGRATED) == 0 &&
+                                 !has_concurrent_shared_memory(handle);
     read_queue_groups(gpu);
     read_pci_and_memory(gpu);
     return gpu;
@@ -252,10 +274,17 @@ void node::name_and_register()
     }
 }
 
-const device* node::find(ze_device_handle_t handle) const
+const device* node::first_tile_of(ze_device_handle_t handle) const
 {
-    const auto found = std::ranges::find(devices_, handle, &device::handle);
-    return found == devices_.end() ? nullptr : &*found;
+    auto tile = std::ranges::find(tiles_, handle, &device::handle);
+    // Under COMBINED, an application reaches root devices that the driver does not list.
+    uint32_t count = 1;
+    ze_device_handle_t first = nullptr;
+    if (tile == tiles_.end() && handle != nullptr &&
+        !ZE_PERSIST(zeDeviceGetSubDevices, handle, &count, &first).failed()) {
+        tile = std::ranges::find(tiles_, first, &device::handle);
+    }
+    return tile == tiles_.end() ? nullptr : *tile;
 }
 
 const device* node::find(const device_uuid& uuid) const

@@ -1,6 +1,7 @@
 // The drivers, devices and queue groups that this process can see.
 #pragma once
 
+#include "base/extensions.h"
 #include "base/handle.h"
 
 #include <ucs/sys/topo/base/topo.h>
@@ -31,13 +32,16 @@ struct driver {
     // In driver 22.43, an immediate list that outgrows its first command buffer repeats old copies.
     bool has_sound_immediate_lists;
 
-    // Extension functions bypass the loader, which may have wrapped the driver's own handle.
+    // Extension functions bypass the loader, which may have wrapped the driver's own handles.
     ze_driver_handle_t native_handle;
+    ze_context_handle_t native_context;
     // Newer than API 1.4, or extensions: null where the loader or the driver lacks them.
     ze_result_t (*put_ipc_handle)(ze_context_handle_t, ze_ipc_mem_handle_t);
     ze_result_t (*import_host_pointer)(ze_driver_handle_t, void*, size_t);
     ze_result_t (*release_host_pointer)(ze_driver_handle_t, void*);
     ze_result_t (*find_host_pointer)(ze_driver_handle_t, void*, void**);
+    ze_result_t (*register_free_callback)(ze_context_handle_t, free_callback_description*, void*);
+    ze_result_t (*map_to_host)(ze_context_handle_t, const void*, void**, void*);
 };
 
 using device_uuid = std::array<uint8_t, ZE_MAX_DEVICE_UUID_SIZE>;
@@ -57,8 +61,11 @@ struct device {
     ucs_sys_device_t sys_device = UCS_SYS_DEVICE_ID_UNKNOWN;
     int numa_node = -1;
     uint64_t memory_size = 0;
-    bool is_root = false;     // listed by the driver, as opposed to a sub-device
-    bool spans_tiles = false; // its allocations may lie on several tiles
+    bool is_root = false;      // listed by the driver, as opposed to a sub-device
+    bool spans_tiles = false;  // its allocations may lie on several tiles
+    bool may_compress = false; // its allocations; only a probe tells whether it does
+    // Its shared allocations have one copy here and one on the host, and move as a whole.
+    bool migrates_shared_memory = false;
     std::array<std::optional<queue_group>, engine_kind_count> groups;
 
     const std::optional<queue_group>& group(engine_kind kind) const
@@ -87,7 +94,8 @@ public:
     // Every device that does not span tiles, in the driver's order.
     const std::vector<const device*>& tiles() const { return tiles_; }
 
-    const device* find(ze_device_handle_t handle) const;
+    // The tile that a handle names or, for a root device, its first.
+    const device* first_tile_of(ze_device_handle_t handle) const;
     const device* find(const device_uuid& uuid) const;
     const device* find(ucs_sys_device_t sys_device) const;
 

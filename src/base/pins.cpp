@@ -89,12 +89,6 @@ const pins::pinned_range* pins::find_pin(uintptr_t address) const
                : nullptr;
 }
 
-bool pins::is_registered(uintptr_t address) const
-{
-    const std::shared_lock lock(mutex_);
-    return find_registration(address, 1) != nullptr;
-}
-
 std::shared_ptr<const resource> pins::hold(uintptr_t address, size_t bytes, const driver& home)
 {
     if (!enabled_ || home.import_host_pointer == nullptr || home.release_host_pointer == nullptr) {

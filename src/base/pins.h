@@ -20,8 +20,6 @@ public:
 
     pins(counters& stats, bool enabled) : stats_(stats), enabled_(enabled) {}
 
-    bool is_registered(uintptr_t address) const;
-
     // What keeps the range pinned for `home`, or null if it has to be staged.
     std::shared_ptr<const resource> hold(uintptr_t address, size_t bytes, const driver& home);
 

@@ -11,6 +11,8 @@ namespace ucxze
 namespace
 {
 
+constexpr size_t page_size = 4096;
+
 // Makes this thread's new pages come from one node while it lasts.
 class preferred_numa_node
 {
@@ -38,16 +40,14 @@ private:
     const bool is_set_;
 };
 
-} // namespace
-
-memory_owner allocate_memory(memory_kind kind, const device& gpu, size_t size)
+memory_owner allocate(memory_kind kind, const device& gpu, size_t size, const void* extension,
+                      size_t alignment = page_size)
 {
-    constexpr size_t alignment = 4096;
     const ze_relaxed_allocation_limits_exp_desc_t any_size{
-        ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC, nullptr,
+        ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC, extension,
         ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE};
     // Drivers refuse about 4 GiB and up unless asked not to.
-    const void* extension = size > INT32_MAX ? &any_size : nullptr;
+    extension = size > INT32_MAX ? &any_size : extension;
     const ze_device_mem_alloc_desc_t on_device{ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC, extension,
                                                0, 0};
     const ze_host_mem_alloc_desc_t on_host{ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC,
@@ -63,11 +63,32 @@ memory_owner allocate_memory(memory_kind kind, const device& gpu, size_t size)
         const preferred_numa_node placement(gpu.numa_node);
         ZE_CHECK(zeMemAllocHost, context, &on_host, size, alignment, &address);
         // The driver may leave the pages to their first touch.
-        for (size_t offset = 0; gpu.numa_node >= 0 && offset < size; offset += alignment) {
+        for (size_t offset = 0; gpu.numa_node >= 0 && offset < size; offset += page_size) {
             static_cast<volatile char*>(address)[offset] = 0;
         }
     }
     return {context, address, object_kind::memory};
+}
+
+} // namespace
+
+memory_owner allocate_memory(memory_kind kind, const device& gpu, size_t size)
+{
+    return allocate(kind, gpu, size, nullptr);
+}
+
+memory_owner allocate_for_export(const device& gpu, size_t size)
+{
+    const ze_external_memory_export_desc_t as_dmabuf{ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_DESC,
+                                                     nullptr, ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF};
+    return allocate(memory_kind::device, gpu, size, &as_dmabuf);
+}
+
+memory_owner allocate_unpooled(const device& gpu, size_t size)
+{
+    constexpr size_t above_a_pools_alignment = 4 << 20;
+    return allocate(memory_kind::device, gpu, size, nullptr,
+                    gpu.may_compress ? above_a_pools_alignment : page_size); // older GPUs have none
 }
 
 block& block::operator=(block&& other) noexcept

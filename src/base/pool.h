@@ -15,6 +15,11 @@ namespace ucxze
 // NUMA node.
 memory_owner allocate_memory(memory_kind kind, const device& gpu, size_t size);
 
+// Device memory that the driver neither compresses nor pools.
+memory_owner allocate_for_export(const device& gpu, size_t size);
+// Device memory that the driver treats as an application's, but does not pool.
+memory_owner allocate_unpooled(const device& gpu, size_t size);
+
 class pool;
 
 // Memory on loan from a pool, or held alone if the pool had no room for it.

@@ -3,9 +3,6 @@
 #include "base/runtime.h"
 #include "base/trial.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <fstream>
 
@@ -50,28 +47,27 @@ bool is_mapping_allowed(const device& gpu, const node& gpus, const settings& con
     return bar == 0 || card_memory == 0 ? config.cpu_map == UCS_YES : bar >= card_memory;
 }
 
-// The kernel reports a bad mapping as an error, where a load would raise SIGBUS.
-bool is_readable(const std::byte* address, size_t bytes)
-{
-    const file_descriptor sink(memfd_create("ucx-ze-probe", MFD_CLOEXEC), "memfd_create");
-    return write(sink.get(), address, bytes) == static_cast<ssize_t>(bytes);
-}
-
 } // namespace
 
 bool verdict::decide(const std::function<std::string()>& probe)
 {
-    constexpr unsigned most_attempts = 3;
+    constexpr unsigned prompt_attempts = 3;
     const std::lock_guard lock(mutex_);
     if (state_ != state::unknown) {
         return state_ == state::passed;
     }
+    if (attempts_ >= prompt_attempts && steady::now() < retry_at_) {
+        return false;
+    }
+    const steady::time_point start = steady::now();
     try {
         cause_ = probe();
         state_ = cause_.empty() ? state::passed : state::failed;
     } catch (const error& failure) {
         cause_ = failure.what();
-        state_ = ++attempts_ == most_attempts ? state::failed : state::unknown;
+        // Longer each time, and so long that a probe which hangs takes a small share of the time.
+        const auto pause = std::chrono::milliseconds(1 << std::min(++attempts_ + 2, 13U));
+        retry_at_ = steady::now() + std::max<steady::duration>(pause, 20 * (steady::now() - start));
     }
     return cause_.empty();
 }
@@ -83,7 +79,8 @@ std::string verdict::cause() const
 }
 
 probes::probes(runtime& host, const node& gpus)
-    : host_(host), mappings_(gpus.devices().size()), pairs_(mappings_.size() * mappings_.size())
+    : host_(host), mappings_(gpus.devices().size()), pairs_(mappings_.size() * mappings_.size()),
+      compressions_(mappings_.size())
 {
     for (const device& gpu : gpus.devices()) {
         may_map_.push_back(is_mapping_allowed(gpu, gpus, host.config));
@@ -120,6 +117,26 @@ bool probes::can_map(const device& gpu)
     return works;
 }
 
+compression probes::compression_of(const device& gpu)
+{
+    if (!gpu.may_compress) {
+        return compression::none;
+    }
+    compression_verdict& known = compressions_[gpu.index];
+    const bool has_run = known.holds([&] {
+        known.found = probe_compression(host_, gpu);
+        return std::string();
+    });
+    if (!has_run && known.is_news()) {
+        host_.stats.fall_back(
+            event::fallback_peer,
+            format("ucx-ze: memory of %s is taken to be compressed, and so is relayed or staged "
+                   "through the host, until a probe can run: %s",
+                   gpu.label().c_str(), known.cause().c_str()));
+    }
+    return known.found;
+}
+
 std::string probes::try_peer(const device& user, const device& owner)
 {
     if (user.home != owner.home) {
@@ -131,15 +148,15 @@ std::string probes::try_peer(const device& user, const device& owner)
         return "the driver reports no peer access";
     }
     trial test(host_);
-    std::byte* const near = test.allocate(user).address();
-    const trial::buffer far = test.allocate(owner);
-    std::byte* const far_alias = test.open(host_.buffers.export_allocation(far.memory), &user);
+    std::byte* const near = test.allocate(user)->address();
+    const auto far = test.allocate(owner);
+    std::byte* const far_alias = test.open(host_.buffers.export_allocation(far->memory()), &user);
     const uint64_t seed = random_word();
 
     test.write_pattern(user, near, seed);
     test.copy(user, far_alias, near);
-    const bool writes = test.holds_pattern(owner, far.address(), seed);
-    test.write_pattern(owner, far.address(), ~seed);
+    const bool writes = test.holds_pattern(owner, far->address(), seed);
+    test.write_pattern(owner, far->address(), ~seed);
     test.copy(user, near, far_alias);
     return writes && test.holds_pattern(user, near, ~seed) ? ""
                                                            : "a test copy delivered wrong data";
@@ -147,19 +164,25 @@ std::string probes::try_peer(const device& user, const device& owner)
 
 std::string probes::try_mapping(const device& gpu)
 {
+    if (compression_of(gpu) != compression::none) {
+        if (const verdict& probe = compressions_[gpu.index]; !probe.has_passed()) {
+            throw error(UCS_ERR_NO_RESOURCE, probe.cause());
+        }
+        return "its memory may be compressed";
+    }
     trial test(host_);
-    const trial::buffer target = test.allocate(gpu);
-    std::byte* const mapped = test.open(host_.buffers.export_allocation(target.memory), nullptr);
+    const auto target = test.allocate(gpu);
+    std::byte* const mapped = test.open(host_.buffers.export_allocation(target->memory()), nullptr);
     const uint64_t seed = random_word();
 
-    test.write_pattern(gpu, target.address(), seed);
-    if (!is_readable(mapped, 1) || !is_readable(mapped + trial::bytes - 1, 1)) {
+    test.write_pattern(gpu, target->address(), seed);
+    if (!is_readable(mapped) || !is_readable(mapped + trial::bytes - 1)) {
         return "the CPU cannot reach the device's memory";
     }
     std::vector<std::byte> seen(trial::bytes);
     read_streaming(seen.data(), mapped, trial::bytes);
     write_streaming(mapped, trial::pattern(~seed).data(), trial::bytes);
-    return seen == trial::pattern(seed) && test.holds_pattern(gpu, target.address(), ~seed)
+    return seen == trial::pattern(seed) && test.holds_pattern(gpu, target->address(), ~seed)
                ? ""
                : "a mapping shows other data than an engine does, as compressed memory would";
 }

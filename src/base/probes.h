@@ -1,7 +1,10 @@
-// What is known only by trying: which cards reach each other, and whose memory the CPU may map.
+// What is known only by trying: which cards reach each other, whose memory is compressed, and
+// whose the CPU may map.
 #pragma once
 
-#include "base/counters.h"
+#include "base/background.h"
+#include "base/compression_probe.h"
+#include "base/memory_map.h"
 
 #include <atomic>
 #include <functional>
@@ -10,10 +13,8 @@
 namespace ucxze
 {
 
-class runtime;
-
 // The outcome of a probe, found on first use. A probe that could not be run, for want of memory
-// say, is tried again a few times; one that saw wrong data is not.
+// say, is tried again, ever more rarely; one that saw wrong data is not.
 class verdict
 {
 public:
@@ -25,6 +26,7 @@ public:
         return known == state::unknown ? decide(probe) : known == state::passed;
     }
 
+    bool has_passed() const { return state_ == state::passed; }
     // What the probe returned or threw.
     std::string cause() const;
     // True for the first who asks.
@@ -42,6 +44,7 @@ private:
     std::atomic<bool> was_told_{false};
     mutable std::mutex mutex_;
     unsigned attempts_ = 0;
+    steady::time_point retry_at_;
     std::string cause_;
 };
 
@@ -52,6 +55,14 @@ public:
 
     // Whether the engines of `user` can read and write memory of `owner`, on another card.
     bool reaches(const device& user, const device& owner);
+
+    // `hidden` while the probe cannot be run.
+    compression compression_of(const device& gpu);
+    // Whether device memory shows its bytes to other cards, the CPU and network cards.
+    bool is_plain(const allocation& memory)
+    {
+        return memory.is_born_plain() || compression_of(*memory.where.owner) == compression::none;
+    }
 
     // Whether settings and hardware allow it, before any probe.
     bool may_map(const device& gpu) const { return may_map_[gpu.index]; }
@@ -65,6 +76,10 @@ private:
     std::vector<bool> may_map_;
     std::vector<verdict> mappings_;
     std::vector<verdict> pairs_;
+    struct compression_verdict : verdict {
+        std::atomic<compression> found{compression::hidden};
+    };
+    std::vector<compression_verdict> compressions_;
 };
 
 } // namespace ucxze

@@ -78,6 +78,9 @@ const device& engine_device(const place& from, const place& to)
     if (from.foreign || to.foreign) {
         return from.foreign ? *from.owner : *to.owner;
     }
+    if (from.may_be_compressed != to.may_be_compressed) {
+        return from.may_be_compressed ? *from.owner : *to.owner;
+    }
     const bool only_target_has_one =
         !from.owner->group(engine_kind::copy) && to.owner->group(engine_kind::copy);
     return only_target_has_one ? *to.owner : *from.owner;

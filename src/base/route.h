@@ -14,20 +14,23 @@ struct place {
     memory_kind kind = memory_kind::pageable;
     // An import from a device that this process cannot see; `owner` is where it was imported.
     bool foreign = false;
+    // Then no other card can use it. Set where a copy crosses cards, and on imports.
+    bool may_be_compressed = false;
     const device* owner = nullptr; // of device and shared memory
     const driver* home = nullptr;  // of all but pageable memory
 
     bool on_gpu() const { return owner != nullptr; }
+    bool migrates() const { return kind == memory_kind::shared && owner->migrates_shared_memory; }
     static place of(memory_kind kind, const device& gpu)
     {
         const bool on_gpu = kind == memory_kind::device || kind == memory_kind::shared;
-        return {kind, false, on_gpu ? &gpu : nullptr,
+        return {kind, false, false, on_gpu ? &gpu : nullptr,
                 kind == memory_kind::pageable ? nullptr : gpu.home};
     }
     static place memory_of(const device& gpu) { return of(memory_kind::device, gpu); }
     static place pinned_for(const driver& home)
     {
-        return {memory_kind::pinned, false, nullptr, &home};
+        return {memory_kind::pinned, false, false, nullptr, &home};
     }
 };
 

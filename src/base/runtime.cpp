@@ -4,27 +4,24 @@ namespace ucxze
 {
 
 runtime::runtime(const settings& values)
-    : config(values), fds(config.max_fds),
-      // A job that never touches the GPU is never woken.
-      memory(gpus, stats,
-             [this] {
-                 if (!is_sweeping_.exchange(true)) {
-                     schedule_sweep();
-                 }
-             }),
+    : config(values), fds(config.max_fds), memory(gpus, stats, [this] { request_sweep(); }),
       buffers(memory, fds), second_addresses(memory, buffers, stats),
       pinned(stats, config.pin != 0), pools(config), probed(*this, gpus), crew(config.copy_threads)
 {
-    sweeps_.emplace([this] {
-        schedule_sweep();
-        memory.sweep();
-    });
+    sweeps_.emplace([this] { memory.sweep(); });
 }
 
-void runtime::schedule_sweep()
+void runtime::request_sweep()
 {
-    // Leaves time for importers to let go of freed memory within a second.
-    sweeps_->fire_after(std::chrono::milliseconds(200));
+    if (!is_stopping_) {
+        sweeps_->fire_after(memory_map::sweep_interval);
+    }
+}
+
+void runtime::stop_background()
+{
+    is_stopping_ = true;
+    sweeps_.reset();
 }
 
 } // namespace ucxze

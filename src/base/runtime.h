@@ -30,12 +30,12 @@ public:
     copy_crew crew;
 
     // Ends the sweeps, for a runtime that a hung engine keeps alive after its last domain closed.
-    void stop_background() { sweeps_.reset(); }
+    void stop_background();
 
 private:
-    void schedule_sweep();
+    void request_sweep();
 
-    std::atomic<bool> is_sweeping_{false};
+    std::atomic<bool> is_stopping_{false};
     std::optional<background_timer> sweeps_;
 };
 

@@ -66,7 +66,8 @@ struct scheduler::stream : ordering {
 };
 
 scheduler::scheduler(transport user, std::shared_ptr<runtime> host, size_t most_batches)
-    : user_(user), host_(std::move(host)), mover_(user, *host_, most_batches)
+    : user_(user), host_(std::move(host)), mover_(user, *host_, most_batches),
+      relayed_(migrating_, host_->stats, from_seconds(host_->config.timeout))
 {
     // Here, where a failure can be reported: once a copy is admitted, nothing may throw.
     timer_.emplace([this] { keep_moving(); });
@@ -130,7 +131,7 @@ void scheduler::recycle(operation& done)
 
 ucs_status_t scheduler::post(stream& on, copy_request&& request, uct_completion_t* completion)
 {
-    const std::lock_guard lock(mutex_);
+    const auto lock = begin_call();
     operation& copy = new_operation(&on, completion);
     static_cast<copy_request&>(copy) = std::move(request);
     if (admit(copy)) {
@@ -138,15 +139,13 @@ ucs_status_t scheduler::post(stream& on, copy_request&& request, uct_completion_
         return UCS_OK;
     }
     settle();
-    if (is_armed_ || !is_watched_) {
-        watch_new_copy();
-    }
+    watch_new_copy();
     return UCS_INPROGRESS;
 }
 
 ucs_status_t scheduler::run(stream& on, copy_request&& request)
 {
-    const std::lock_guard lock(mutex_);
+    const auto lock = begin_call();
     operation& copy = new_operation(&on, nullptr);
     static_cast<copy_request&>(copy) = std::move(request);
     copy.is_blocking = true;
@@ -154,8 +153,8 @@ ucs_status_t scheduler::run(stream& on, copy_request&& request)
     if (admit(copy)) {
         copy.status = UCS_OK;
     }
-    for (settle(); copy.status == UCS_INPROGRESS; settle()) {
-        mover_.advance(on.held.empty() ? urgency::blocking : urgency::bulk);
+    for (settle(); copy.status == UCS_INPROGRESS;) {
+        advance(on.held.empty() ? urgency::blocking : urgency::bulk);
     }
     const ucs_status_t status = copy.status;
     recycle(copy);
@@ -168,6 +167,8 @@ bool scheduler::admit(operation& copy)
     constexpr unsigned most_compared = 256;
     stream& on = *copy.on;
     copy.peer = &on.peer;
+    copy.when_done = &finished_;
+    copy.bytes_to_count = copy.bytes;
     copy.stream_fence = on.fence;
     copy.all_fence = all_.fence;
     // The CPU is so much quicker that it would always overtake an overlapping copy on an engine.
@@ -186,6 +187,7 @@ bool scheduler::admit(operation& copy)
     if (!is_held && start(copy)) {
         return true;
     }
+    migrating_copies_ += copy.migrates() ? 1 : 0;
     ucs_list_add_tail(&on.outstanding, &copy.in_stream);
     ucs_list_add_tail(&all_.outstanding, &copy.in_all);
     if (is_held) {
@@ -205,24 +207,39 @@ bool scheduler::may_start(const operation& copy) const
 
 bool scheduler::start(operation& copy)
 {
-    if (!mover_.start(copy, copy.use_mapping)) {
+    if (!relayed_.start(copy, copy.use_mapping)) {
         return false;
     }
     copy.let_go();
     return true;
 }
 
+std::unique_lock<spin_lock> scheduler::begin_call()
+{
+    std::unique_lock lock(mutex_);
+    mover_.begin_call();
+    return lock;
+}
+
+void scheduler::advance(urgency slowest)
+{
+    mover_.advance(slowest);
+    migrating_.advance();
+    relayed_.advance();
+    settle();
+}
+
 // Ends what the mover has finished, and starts what waited for that.
 void scheduler::settle()
 {
-    while (!mover_.finished.empty()) {
-        while (!mover_.finished.empty()) {
-            end(static_cast<operation&>(mover_.finished.pop()));
+    while (!finished_.empty()) {
+        while (!finished_.empty()) {
+            end(static_cast<operation&>(finished_.pop()));
         }
         std::erase_if(holding_, [this](stream* on) {
             while (!on->held.empty() && may_start(on->held.front())) {
                 if (operation& copy = on->held.pop(); start(copy)) {
-                    mover_.finished.push(copy);
+                    finished_.push(copy);
                 }
             }
             return on->held.empty();
@@ -233,6 +250,7 @@ void scheduler::settle()
 void scheduler::end(operation& copy)
 {
     stream& on = *copy.on;
+    migrating_copies_ -= copy.migrates() ? 1 : 0;
     ucs_list_del(&copy.in_stream);
     ucs_list_del(&copy.in_all);
     copy.let_go();
@@ -323,7 +341,7 @@ void scheduler::release_flushes(ordering& order)
 
 ucs_status_t scheduler::flush(stream* on, uct_completion_t* completion)
 {
-    const std::lock_guard lock(mutex_);
+    const auto lock = begin_call();
     ordering& order = on != nullptr ? *on : all_;
     const auto is_quiet = [&] {
         return ucs_list_is_empty(&order.outstanding) &&
@@ -345,7 +363,7 @@ ucs_status_t scheduler::flush(stream* on, uct_completion_t* completion)
 
 ucs_status_t scheduler::fence(stream* on)
 {
-    const std::lock_guard lock(mutex_);
+    const auto lock = begin_call();
     (on != nullptr ? *on : all_).fence = next_sequence_;
     mover_.submit_gathered();
     settle();
@@ -354,9 +372,8 @@ ucs_status_t scheduler::fence(stream* on)
 
 unsigned scheduler::poll()
 {
-    const std::lock_guard lock(mutex_);
-    mover_.advance(urgency::bulk);
-    settle();
+    const auto lock = begin_call();
+    advance(urgency::bulk);
     return std::max<unsigned>(std::exchange(ended_count_, 0), to_deliver_.size());
 }
 

@@ -5,7 +5,7 @@
 // Completion callbacks run only in progress(), with no lock held.
 #pragma once
 
-#include "base/mover.h"
+#include "base/relayed_transfers.h"
 #include "base/spin_lock.h"
 
 #include <ucs/datastruct/list.h>
@@ -81,8 +81,11 @@ private:
     void end(operation& copy);
     void record_failure(operation& copy);
     void release_flushes(ordering& order);
+    std::unique_lock<spin_lock> begin_call();
+    void advance(urgency slowest);
     void settle();
     ucs_status_t take_failure(stream* on);
+    bool needs_progress() const;
     void watch_new_copy();
     void wake();
     void watch(steady::duration delay);
@@ -95,8 +98,14 @@ private:
 
     recycler<operation> operations_;
     mover mover_;
+    migrating_transfers migrating_{mover_};
+    relayed_transfers relayed_;
+    fifo<transfer> finished_;
     uint64_t next_sequence_ = 1;
     size_t live_operations_ = 0;
+    // Outstanding copies of migrating memory. While there are any, only the worker's own thread
+    // moves copies on: the application could move that memory under any other.
+    size_t migrating_copies_ = 0;
     unsigned ended_count_ = 0;
     ordering all_;
     std::list<stream> streams_;
@@ -108,7 +117,7 @@ private:
 
     file_descriptor event_fd_;
     bool is_armed_ = false;
-    bool is_watched_ = false;
+    steady::duration watch_delay_ = steady::duration::max(); // of the timer; the most if it is off
     bool is_draining_ = false;
     steady::duration poll_interval_{};
     std::optional<background_timer> timer_;

@@ -19,13 +19,23 @@ constexpr steady::duration idle_poll = 100ms;
 
 } // namespace
 
+// Some copy will not go any further by itself.
+bool scheduler::needs_progress() const
+{
+    return mover_.has_unsubmitted() || relayed_.is_busy();
+}
+
 void scheduler::watch_new_copy()
 {
-    if (is_armed_) {
+    if (is_armed_ && migrating_copies_ > 0) {
+        wake();
+    } else if (is_armed_) {
         mover_.submit_gathered(); // no progress need follow
         settle();
         watch(poll_interval_ = first_poll);
-    } else {
+    } else if (watch_delay_ > slowest_poll && needs_progress()) {
+        watch(slowest_poll);
+    } else if (watch_delay_ > idle_poll) {
         watch(idle_poll);
     }
 }
@@ -48,14 +58,13 @@ int scheduler::event_fd()
 ucs_status_t scheduler::arm()
 {
     const int fd = event_fd();
-    const std::lock_guard lock(mutex_);
+    const auto lock = begin_call();
     eventfd_t signals = 0;
     eventfd_read(fd, &signals);
     is_armed_ = false;
-    mover_.advance(urgency::bulk);
-    settle();
+    advance(urgency::bulk);
     // The caller may have polled a flush just before the last copy ended.
-    if (!to_deliver_.empty() || std::exchange(ended_count_, 0) > 0) {
+    if (!to_deliver_.empty() || std::exchange(ended_count_, 0) > 0 || migrating_copies_ > 0) {
         return UCS_ERR_BUSY;
     }
     is_armed_ = true;
@@ -70,7 +79,7 @@ void scheduler::watch(steady::duration delay)
     if (!is_draining_) {
         timer_->fire_after(delay);
     }
-    is_watched_ = true;
+    watch_delay_ = delay;
 }
 
 // On the async thread.
@@ -81,16 +90,20 @@ void scheduler::keep_moving()
         timer_->fire_after(slowest_poll);
         return;
     }
+    if (migrating_copies_ > 0) {
+        watch(idle_poll);
+        return;
+    }
+    mover_.begin_call();
     const unsigned ended_before = ended_count_;
-    mover_.advance(urgency::bulk);
-    settle();
+    advance(urgency::bulk);
     if (ucs_list_is_empty(&all_.outstanding)) {
-        is_watched_ = false;
+        watch_delay_ = steady::duration::max();
     } else if (is_armed_) {
         poll_interval_ = std::min(poll_interval_ + poll_interval_ / 8, slowest_poll);
         watch(poll_interval_);
     } else {
-        watch(ended_count_ != ended_before ? slowest_poll : idle_poll);
+        watch(ended_count_ != ended_before || needs_progress() ? slowest_poll : idle_poll);
     }
 }
 
@@ -102,12 +115,15 @@ bool scheduler::drain()
     timer_.reset(); // waits for keep_moving()
     lock.lock();
     is_armed_ = false;
-    while (!ucs_list_is_empty(&all_.outstanding)) {
-        if (!process_life::driver_usable() || mover_.is_overdue()) {
+    if (!process_life::driver_usable()) {
+        return ucs_list_is_empty(&all_.outstanding);
+    }
+    mover_.begin_call();
+    while (!ucs_list_is_empty(&all_.outstanding) || !mover_.is_idle()) {
+        if (!process_life::driver_usable() || mover_.is_overdue() || relayed_.is_overdue()) {
             return false;
         }
-        mover_.advance(urgency::bulk);
-        settle();
+        advance(urgency::bulk);
     }
     return true;
 }

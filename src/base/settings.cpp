@@ -45,6 +45,11 @@ ucs_config_global_list_entry_t& settings::table()
              "engine otherwise. copy: a copy engine wherever the device has one. compute: always\n"
              "the compute engine.",
              offsetof(settings, engine), types::one_of(engines, "auto, copy or compute")},
+            {"RING_CHECK", "y",
+             "Before using a copy engine, make sure that none of the application's work waits on\n"
+             "it. n is faster, and deadlocks a program that queues a wait there and ends it only\n"
+             "after a transfer.",
+             offsetof(settings, ring_check), types::yes_no},
             {"CPU_MAP", "auto",
              "Copy small buffers with the CPU, through a mapping of device memory. auto: on Data\n"
              "Center GPU Max cards with a full BAR. y: on any device. Either way, only after a\n"

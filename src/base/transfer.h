@@ -2,6 +2,7 @@
 // mover.
 #pragma once
 
+#include "base/fifo.h"
 #include "base/memory_map.h"
 
 #include <memory>
@@ -9,6 +10,8 @@
 
 namespace ucxze
 {
+
+class relay;
 
 struct buffer {
     std::byte* address = nullptr;
@@ -19,6 +22,12 @@ struct buffer {
     std::byte* mapped = nullptr; // the CPU's address for device memory; never given to an engine
     std::shared_ptr<const resource> lease; // of a peer's memory
     std::shared_ptr<const resource> keep;  // the pin or alias that the route uses
+    // Set if only its owner can copy it. `address` is then the owner's, and `lease` keeps the
+    // relay.
+    relay* through = nullptr;
+    uint64_t lease_id = 0;
+    // Shared memory that was on the host when the copy began, and so is treated as pageable.
+    bool may_leave_host = false;
 
     const place& where() const { return memory.where; }
 
@@ -27,6 +36,12 @@ struct buffer {
         address = reinterpret_cast<std::byte*>(start);
         memory = within;
         memory.shareable = within.shareable && within.contains(start, bytes);
+    }
+
+    void skip(size_t bytes)
+    {
+        address += bytes;
+        mapped += mapped != nullptr ? bytes : 0;
     }
 };
 
@@ -39,6 +54,7 @@ struct copy_request {
     // The caller would take a failure for delivered data, so one ends the process.
     bool must_succeed = false;
 
+    bool migrates() const { return from.where().migrates() || to.where().migrates(); }
     buffer& local(direction way) { return way == direction::put ? from : to; }
     buffer& remote(direction way) { return way == direction::put ? to : from; }
 };
@@ -51,13 +67,39 @@ struct transfer : copy_request {
     transfer* next = nullptr;
     const std::string* peer = nullptr;
     bool is_blocking = false;
+    fifo<transfer>* when_done = nullptr; // where it goes, unless it is done within its start
+    // What the statistics add when it starts. Of the parts of an operation, the first counts for
+    // all.
+    size_t bytes_to_count = 0;
 
-    // The mover's.
+    // Of whoever carries it out.
     route way{};
     urgency pace = urgency::bulk;
     size_t bytes_issued = 0;
     unsigned pieces_out = 0;
     driver_result result;
+    bool has_left_host = false; // a buffer with `may_leave_host` did, and was not copied in full
+
+    // Makes this a part of `whole`.
+    void cut_from(transfer& whole, size_t offset, size_t length, fifo<transfer>& done)
+    {
+        static_cast<copy_request&>(*this) = whole;
+        from.skip(offset);
+        to.skip(offset);
+        bytes = length;
+        peer = whole.peer;
+        is_blocking = whole.is_blocking;
+        when_done = &done;
+        bytes_to_count = std::exchange(whole.bytes_to_count, 0);
+    }
+
+    void reset_progress()
+    {
+        bytes_issued = 0;
+        pieces_out = 0;
+        result = {};
+        has_left_host = false;
+    }
 
     void let_go()
     {

@@ -1,5 +1,6 @@
 #include "base/trial.h"
 
+#include "base/engines.h"
 #include "base/hash.h"
 #include "base/runtime.h"
 
@@ -9,50 +10,41 @@
 
 namespace ucxze
 {
-namespace
-{
-
-struct kept_block : resource {
-    explicit kept_block(block taken) : memory(std::move(taken)) {}
-    block memory;
-};
-
-} // namespace
 
 struct trial::state {
+    explicit state(runtime& shared)
+        : host(shared.shared_from_this()), queues(transport::copy, shared.config, shared.stats, 0)
+    {
+        whole.bytes = bytes;
+        whole.pace = urgency::blocking;
+        whole.is_blocking = true;
+    }
+
     std::shared_ptr<runtime> host;
     std::vector<std::shared_ptr<const resource>> kept;
     std::map<const device*, block> host_buffers;
-    engine_copy current;
-    std::map<const device*, lane> lanes;
+    transfer whole;
+    engine_piece current;
+    engines queues;
 };
 
-trial::trial(runtime& host) : state_(std::make_unique<state>())
-{
-    state_->host = host.shared_from_this();
-}
+trial::trial(runtime& host) : state_(std::make_unique<state>(host)) {}
 
 trial::~trial()
 {
-    if (!std::ranges::all_of(state_->lanes,
-                             [](const auto& entry) { return entry.second.is_idle(); })) {
+    if (!state_->queues.is_idle()) {
         abandon(std::move(state_));
     }
 }
 
-trial::buffer trial::allocate(const device& gpu)
+std::shared_ptr<const own_buffer> trial::allocate(const device& gpu)
 {
-    constexpr size_t above_driver_pools = 4 << 20;
-    std::shared_ptr<kept_block> made;
-    try {
-        pool& source = state_->host->pools.pool_for(memory_kind::device, gpu);
-        made = std::make_shared<kept_block>(source.acquire(above_driver_pools));
-    } catch (const driver_error&) {
-        made =
-            std::make_shared<kept_block>(block(allocate_memory(memory_kind::device, gpu, bytes)));
-    }
+    runtime& host = *state_->host;
+    const bool compresses = host.probed.compression_of(gpu) != compression::none;
+    auto made = std::make_shared<own_buffer>(
+        host.memory, compresses ? allocate_for_export(gpu, bytes) : allocate_unpooled(gpu, bytes));
     keep(made);
-    return {state_->host->memory.verify(reinterpret_cast<uintptr_t>(made->memory.get())), made};
+    return made;
 }
 
 void trial::keep(std::shared_ptr<const resource> used)
@@ -72,19 +64,19 @@ void trial::copy(const device& gpu, std::byte* to, const std::byte* from)
     runtime& host = *state_->host;
     const route way =
         choose_route(place::pinned_for(*gpu.home), place::memory_of(gpu), bytes, {}, host.config);
-    lane& engine = state_->lanes.try_emplace(&gpu, engine_id{&gpu, way.engine(), 0}, 0, host.stats)
-                       .first->second;
-    check(persist([&] {
-        lane::copies returned;
-        state_->current = {.to = to, .from = from, .bytes = bytes, .result = {}};
-        for (engine.post(state_->current, returned); returned.empty(); engine.advance(returned)) {
-            if (engine.stalled_for() > from_seconds(host.config.timeout)) {
-                throw error(UCS_ERR_TIMED_OUT, "a test copy on " + gpu.label() + " did not finish");
-            }
-            std::this_thread::yield();
+    engine_piece& piece = state_->current;
+    piece = {{.to = to, .from = from, .bytes = bytes, .result = {}},
+             &state_->whole,
+             {&gpu, way.engine(), 0}};
+    engines& queues = state_->queues;
+    queues.begin_call();
+    for (queues.post(piece); queues.take_finished() == nullptr; queues.advance(urgency::blocking)) {
+        if (queues.is_overdue()) {
+            throw error(UCS_ERR_TIMED_OUT, "a test copy on " + gpu.label() + " did not finish");
         }
-        return state_->current.result;
-    }));
+        std::this_thread::yield();
+    }
+    check(piece.result);
 }
 
 std::byte* trial::host_buffer(const device& gpu)
@@ -111,12 +103,16 @@ bool trial::holds_pattern(const device& gpu, const std::byte* from, uint64_t see
 
 std::vector<std::byte> trial::pattern(uint64_t seed)
 {
-    // Constant stretches, which compress, alternate with noise, which shows a wrong offset.
-    constexpr size_t stretch = 2048;
+    // No compressor is documented, so there are stretches for any to take, and noise, which shows a
+    // wrong offset. Those of the opposite seed lie elsewhere, so each overwrites other bytes.
+    constexpr size_t stretch = 4096;
+    constexpr uint64_t every_byte = 0x0101010101010101;
     std::vector<std::byte> data(bytes);
     for (size_t offset = 0; offset < bytes; offset += sizeof(uint64_t)) {
-        const uint64_t word = mix(seed, offset / stretch % 2 == 0 ? 0 : offset);
-        std::memcpy(&data[offset], &word, sizeof(word));
+        const uint64_t kinds[] = {mix(seed, offset), 0, (seed % 255 + 1) * every_byte,
+                                  mix(seed, 0)};
+        std::memcpy(&data[offset], &kinds[(offset / stretch ^ seed) % std::size(kinds)],
+                    sizeof(uint64_t));
     }
     return data;
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/dmabuf.h"
-#include "base/lane.h"
+#include "base/own_buffer.h"
 #include "base/pool.h"
 
 namespace ucxze
@@ -21,14 +21,9 @@ public:
     trial& operator=(const trial&) = delete;
     ~trial();
 
-    // Device memory that the driver treats as it does an application's large buffers, which it
-    // may compress. It lasts as long as the trial, or as a copy of `keep`.
-    struct buffer {
-        allocation memory;
-        std::shared_ptr<const resource> keep;
-        std::byte* address() const { return reinterpret_cast<std::byte*>(memory.base); }
-    };
-    buffer allocate(const device& gpu);
+    // Device memory that other cards and processes should see as it is: an application's kind where
+    // the device compresses nothing, and otherwise plain memory. The trial keeps it.
+    std::shared_ptr<const own_buffer> allocate(const device& gpu);
 
     // A view that lasts as long as the trial; returns the address of the allocation in it.
     std::byte* open(const dmabuf& exported, const device* gpu);

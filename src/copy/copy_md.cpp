@@ -1,5 +1,6 @@
 #include "copy/copy_md.h"
 
+#include "base/own_buffer.h"
 #include "base/setting.h"
 #include "ucx/host_library.h"
 
@@ -12,7 +13,9 @@ namespace
 
 struct copy_registration : registration {
     copy_registration(runtime& host, const void* address, size_t length)
-        : registration(host.memory, address, length), map(host.memory)
+        : registration(address, length,
+                       host.memory.verify_span(reinterpret_cast<uintptr_t>(address), length)),
+          map(host.memory)
     {
         if (memory.where.kind == memory_kind::pageable) {
             pinnable.emplace(host.pinned, start, length);
@@ -30,7 +33,8 @@ struct copy_registration : registration {
     memory_map& map;
 
     std::optional<pins::registration> pinnable;
-    memory_owner allocated;
+    memory_owner allocated; // host or shared memory
+    std::unique_ptr<own_buffer> allocated_on_device;
 };
 
 // Only UCP asks for the flags, which the installed interface lacks.
@@ -62,7 +66,7 @@ struct copy_md::entry_points {
         attributes->alloc_mem_types = gpu_memory_types;
         attributes->detect_mem_types = gpu_memory_types;
         attributes->dmabuf_mem_types =
-            of(handle).exports_dmabuf_ ? abi::bit(UCS_MEMORY_TYPE_ZE_DEVICE) : 0;
+            of(handle).dmabufs_.is_enabled ? abi::bit(UCS_MEMORY_TYPE_ZE_DEVICE) : 0;
         attributes->max_alloc = SIZE_MAX;
         return UCS_OK;
     }
@@ -84,10 +88,18 @@ struct copy_md::entry_points {
                 throw error(UCS_ERR_NO_DEVICE,
                             format("system device %u is not a Level Zero GPU", sys_device));
             }
-            memory_owner memory = allocate_memory(from_ucx(type), *gpu, *length);
-            auto* made = new copy_registration(self.host(), memory.get(), *length);
-            *address = memory.get();
+            memory_owner memory;
+            std::unique_ptr<own_buffer> on_device;
+            if (from_ucx(type) == memory_kind::device) {
+                on_device = std::make_unique<own_buffer>(self.host().memory,
+                                                         allocate_for_export(*gpu, *length));
+            } else {
+                memory = allocate_memory(from_ucx(type), *gpu, *length);
+            }
+            *address = on_device ? on_device->address() : memory.get();
+            auto* made = new copy_registration(self.host(), *address, *length);
             made->allocated = std::move(memory);
+            made->allocated_on_device = std::move(on_device);
             *allocated = static_cast<registration*>(made);
             return UCS_OK;
         };
@@ -96,14 +108,10 @@ struct copy_md::entry_points {
                                                                   : UCS_LOG_LEVEL_ERROR);
     }
 
-    static ucs_status_t free(abi::md* handle, uct_mem_h allocated) noexcept
+    static ucs_status_t free(abi::md* /*handle*/, uct_mem_h allocated) noexcept
     {
         return guarded(name, [&] {
-            const uintptr_t start = registration_of(allocated)->start;
             delete registration_of(allocated);
-            if (process_life::driver_usable()) {
-                of(handle).host().memory.verify(start); // so that peers let go now
-            }
             return UCS_OK;
         });
     }
@@ -137,9 +145,7 @@ struct copy_md::entry_points {
     {
         return guarded(name, [&] {
             const auto address = reinterpret_cast<uintptr_t>(pointer);
-            const allocation memory = of(handle).host().memory.verify_span(
-                address, length,
-                is_from_ucp(*attributes) ? memory_map::bounds::loose : memory_map::bounds::exact);
+            const allocation memory = of(handle).host().memory.verify_span(address, length);
             if (memory.where.kind == memory_kind::pageable) {
                 return UCS_ERR_INVALID_ADDR; // UCP goes on to ask the next domain
             }
@@ -180,18 +186,24 @@ copy_md::copy_md(abi::component& owner, const md_settings& config)
     : md(owner, entry_points::table),
       default_device(
           pick_device("UCX_ZE_COPY_DEVICE_ORDINAL", config.device_ordinal, host().gpus.tiles())),
-      exports_dmabuf_(config.dmabuf != 0),
+      dmabufs_(host().buffers, host().probed, config.dmabuf != 0),
       hides_cpu_accessible_types_(host_library::aborts_on_cpu_accessible_types())
 {
 }
 
-void copy_md::describe(const allocation& memory, uintptr_t address, abi::mem_attr& attributes) const
+void copy_md::describe(const allocation& memory, uintptr_t address, abi::mem_attr& attributes)
 {
-    // Where UCP would abort on the true type, it gets one that it leaves to us; as host memory it
-    // would go to process_vm_readv, which cannot read it.
-    attributes.mem_type = is_from_ucp(attributes) && hides_cpu_accessible_types_
-                              ? UCS_MEMORY_TYPE_ZE_DEVICE
-                              : to_ucx(memory.where.kind);
+    // UCP leaves device memory to us. It would abort on the true type where it has assertions, and
+    // its memcpy would take migrating memory away from the engines at work on it.
+    const bool is_hidden = hides_cpu_accessible_types_ || memory.where.migrates();
+    attributes.mem_type = is_from_ucp(attributes) && is_hidden ? UCS_MEMORY_TYPE_ZE_DEVICE
+                                                               : to_ucx(memory.where.kind);
+    // ib claims device memory wherever the xe module is loaded. Without this flag UCP stages
+    // instead.
+    if (is_from_ucp(attributes) && attributes.mem_type == UCS_MEMORY_TYPE_ZE_DEVICE &&
+        !dmabufs_.covers(memory)) {
+        attributes.mem_flags &= ~UCS_MEM_FLAG_REGISTRABLE;
+    }
     attributes.sys_dev =
         memory.where.on_gpu() ? memory.where.owner->sys_device : UCS_SYS_DEVICE_ID_UNKNOWN;
     attributes.base_address = reinterpret_cast<void*>(memory.base);
@@ -201,13 +213,15 @@ void copy_md::describe(const allocation& memory, uintptr_t address, abi::mem_att
 
     constexpr uint64_t dmabuf_fields =
         UCT_MD_MEM_ATTR_FIELD_DMABUF_FD | UCT_MD_MEM_ATTR_FIELD_DMABUF_OFFSET;
-    if ((attributes.field_mask & dmabuf_fields) == 0 || !exports_dmabuf_ || !memory.shareable) {
+    const std::optional<dmabuf> exported =
+        (attributes.field_mask & dmabuf_fields) != 0 ? dmabufs_.export_plain(memory) : std::nullopt;
+    if (!exported) {
         return;
     }
-    const dmabuf exported = host().buffers.export_allocation(memory, false);
-    attributes.dmabuf_offset = exported.offset + (address - memory.base);
+    attributes.dmabuf_offset = exported->offset + (address - memory.base);
     if ((attributes.field_mask & UCT_MD_MEM_ATTR_FIELD_DMABUF_FD) != 0) {
-        attributes.dmabuf_fd = fcntl(exported.fd.get(), F_DUPFD_CLOEXEC, 0); // the caller closes it
+        attributes.dmabuf_fd =
+            fcntl(exported->fd.get(), F_DUPFD_CLOEXEC, 0); // the caller closes it
         if (attributes.dmabuf_fd < 0) {
             throw_errno("duplicating a dma-buf");
         }

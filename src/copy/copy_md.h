@@ -1,6 +1,7 @@
 // ze_cpy: allocates, registers and recognises Level Zero memory.
 #pragma once
 
+#include "copy/dmabuf_offer.h"
 #include "ucx/md.h"
 
 namespace ucxze::copy
@@ -24,9 +25,9 @@ public:
 private:
     struct entry_points;
 
-    void describe(const allocation& memory, uintptr_t address, abi::mem_attr& attributes) const;
+    void describe(const allocation& memory, uintptr_t address, abi::mem_attr& attributes);
 
-    const bool exports_dmabuf_;
+    dmabuf_offer dmabufs_;
     const bool hides_cpu_accessible_types_;
 };
 

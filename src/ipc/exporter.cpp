@@ -17,6 +17,22 @@ message answer(message_type type, uint64_t lease)
     return {.type = type, .lease = lease};
 }
 
+void grant(channel& to, const message& request, const allocation& memory, dmabuf exported,
+           uint8_t flags = 0, uint32_t epoch = 0)
+{
+    to.send({.type = message_type::grant,
+             .flags = flags,
+             .epoch = epoch,
+             .lease = request.lease,
+             .address = memory.base,
+             .size = memory.size,
+             .stamp = memory.stamp,
+             .object = exported.object,
+             .object_size = exported.size,
+             .offset = exported.offset},
+            std::move(exported.fd));
+}
+
 void log_fallback(counters& stats, const error& failure)
 {
     stats.fall_back(
@@ -27,7 +43,8 @@ void log_fallback(counters& stats, const error& failure)
 } // namespace
 
 exporter::exporter(runtime& host, uint64_t process_id, const md_settings& config)
-    : host_(host), process_id_(process_id), limits_(config.exports), socket_dir_(config.socket_dir)
+    : host_(host), process_id_(process_id), limits_(config.exports), socket_dir_(config.socket_dir),
+      relays_(host, std::bind_front(&exporter::leased_memory, this))
 {
     host_.memory.add_listener(*this);
 }
@@ -63,21 +80,24 @@ void exporter::admit(ipc_registration& registered, const std::vector<uint64_t>& 
     by_token_.at(registered.secret[0]).stamps.insert(stamps.begin(), stamps.end());
 }
 
-void exporter::describe_range(packed_key& key, size_t length, std::vector<uint64_t>* stamps)
+void exporter::describe_range(packed_key& key, allocation part, size_t length,
+                              std::vector<uint64_t>* stamps)
 {
-    const device* owner = nullptr;
+    const device* const owner = part.where.owner;
     key.digest = 0;
-    for (uintptr_t next = key.start; next - key.start < length;) {
-        const allocation part = host_.memory.recall_or_verify(next);
-        if (!part.shareable || (owner != nullptr && part.where.owner != owner)) {
+    for (;; part = host_.memory.verify(part.end())) {
+        if (!part.shareable || part.where.owner != owner) {
             throw error(UCS_ERR_UNSUPPORTED, not_shareable);
         }
-        owner = part.where.owner;
         key.device = owner->uuid;
         key.digest = mix(key.digest, part.stamp);
-        next = part.end();
         if (stamps != nullptr) {
             stamps->push_back(part.stamp);
+        }
+        // UCP rounds a range up, past the end of its allocation.
+        key.length = std::min(length, part.end() - key.start);
+        if (key.length == length || !part.is_virtual) {
+            return;
         }
     }
 }
@@ -87,21 +107,22 @@ packed_key exporter::pack(ipc_registration& registered, uintptr_t start, size_t 
     packed_key key{.epoch = epoch_, .process_id = process_id_, .start = start};
     // Where UCP has to be told that host or shared memory is device memory, it asks for a key to
     // it.
-    if (registered.memory.where.kind == memory_kind::pinned ||
-        registered.memory.where.kind == memory_kind::shared) {
+    const allocation first = host_.memory.verify(start);
+    if (length == 0 || first.where.kind == memory_kind::pinned ||
+        first.where.kind == memory_kind::shared) {
         return key.sealed();
     }
     try {
-        describe_range(key, length, nullptr);
+        describe_range(key, first, length, nullptr);
         if (registered.admitted_digest != key.digest) {
             std::vector<uint64_t> stamps;
-            describe_range(key, length, &stamps);
+            describe_range(key, first, length, &stamps);
             admit(registered, stamps);
             registered.admitted_digest = key.digest;
         }
         key.secret = registered.secret;
-        key.length = length;
     } catch (const error& failure) {
+        key.length = 0;
         log_fallback(host_.stats, failure);
     }
     return key.sealed();
@@ -194,35 +215,56 @@ std::shared_ptr<channel> exporter::on_accepted(file_descriptor socket)
 
 void exporter::on_ended(channel& ended)
 {
-    const std::lock_guard lock(mutex_);
+    relays_.close(ended.id);
+    std::unique_lock lock(mutex_);
     for (const auto& [id, lent] : clients_.at(ended.id).leases) {
         forget(lent);
     }
-    clients_.erase(ended.id);
     strangers_.erase(ended.id);
+    const auto gone = clients_.extract(ended.id);
+    lock.unlock();
 }
 
-void exporter::on_message(channel& from, const message& content, file_descriptor /*attached*/)
+void exporter::release(channel& from, uint64_t lease_id)
 {
-    if (content.type == message_type::release) {
-        const std::lock_guard lock(mutex_);
-        if (const auto lent = clients_.at(from.id).leases.extract(content.lease)) {
-            forget(lent.mapped());
+    std::unique_lock lock(mutex_);
+    client& holder = clients_.at(from.id);
+    if (const auto lent = holder.leases.extract(lease_id)) {
+        forget(lent.mapped());
+        return;
+    }
+    lock.unlock();
+    holder.test_buffers.erase(lease_id);
+    relays_.close(from.id, lease_id);
+}
+
+void exporter::on_message(channel& from, const message& content, file_descriptor attached)
+{
+    try {
+        switch (content.type) {
+        case message_type::fetch:
+            return answer_fetch(from, content);
+        case message_type::probe:
+            return answer_probe(from, content);
+        case message_type::check:
+            return answer_check(from, content);
+        case message_type::open_relay:
+            return answer_open_relay(from, content, attached);
+        case message_type::doorbell:
+            return relays_.answer_doorbell();
+        case message_type::release:
+            return release(from, content.lease);
+        default:
+            sockets_->drop(from);
         }
-    } else if (content.type == message_type::fetch || content.type == message_type::probe) {
-        try {
-            serve(from, content);
-        } catch (const error& failure) {
-            message refusal = answer(message_type::refuse, content.lease);
-            refusal.flags = failure.status() == UCS_ERR_REJECTED ? message::bad_key : 0;
-            const bool is_drivers = dynamic_cast<const driver_error*>(&failure) != nullptr;
-            refusal.set_reason(format("%s%s", failure.what(),
-                                      is_drivers ? "; ucx_ze_info --check tests the card" : "")
-                                   .c_str());
-            from.send(refusal);
-        }
-    } else {
-        sockets_->drop(from);
+    } catch (const error& failure) {
+        message refusal = answer(message_type::refuse, content.lease);
+        refusal.flags = failure.status() == UCS_ERR_REJECTED ? message::bad_key : 0;
+        const bool is_drivers = dynamic_cast<const driver_error*>(&failure) != nullptr;
+        refusal.set_reason(
+            format("%s%s", failure.what(), is_drivers ? "; ucx_ze_info --check tests the card" : "")
+                .c_str());
+        from.send(refusal);
     }
 }
 
@@ -239,7 +281,8 @@ bool exporter::is_admitted(const message& request, const allocation& memory) con
     return is_authorised(request) && by_token_.at(request.secret[0]).stamps.contains(memory.stamp);
 }
 
-void exporter::serve(channel& from, const message& request)
+// Throws unless the request's token opens it.
+allocation exporter::memory_named_by(channel& from, const message& request)
 {
     {
         const std::lock_guard lock(mutex_);
@@ -248,63 +291,98 @@ void exporter::serve(channel& from, const message& request)
         }
         strangers_.erase(from.id);
     }
-    host_.memory.check_recent();
-    lease made{.holder = nullptr,
-               .id = request.lease,
-               .memory = host_.memory.verify(request.address),
-               .probe_buffer = {}};
-    if (!is_admitted(request, made.memory)) {
+    const allocation memory = host_.memory.verify(request.address);
+    if (!is_admitted(request, memory)) {
         throw error(UCS_ERR_REJECTED, "the key's memory has been freed");
     }
-    const device& gpu = *made.memory.where.owner;
-    if (request.type == message_type::probe) {
-        trial test(host_);
-        const trial::buffer known = test.allocate(gpu);
-        test.write_pattern(gpu, known.address(), request.stamp);
-        made.memory = known.memory;
-        made.probe_buffer = known.keep;
-    }
-    const bool needs_fd = (request.flags & message::same_process) == 0;
-    dmabuf exported =
-        needs_fd ? host_.buffers.export_allocation(made.memory) : dmabuf{{}, made.memory.size};
-    // The application may have freed the memory meanwhile, and put something else in its place.
-    if (host_.memory.verify(made.memory.base).stamp != made.memory.stamp) {
-        throw error(UCS_ERR_REJECTED, "the key's memory has been freed");
-    }
-    const bool may_map =
-        needs_fd && (request.flags & message::cpu_map) != 0 && host_.probed.can_map(gpu);
-    lend(from, request, std::move(made), std::move(exported), may_map ? message::cpu_map : 0);
+    return memory;
 }
 
-void exporter::lend(channel& to, const message& request, lease made, dmabuf exported, uint8_t flags)
+std::optional<allocation> exporter::leased_memory(uint64_t client_id, uint64_t lease_id) const
 {
     const std::lock_guard lock(mutex_);
-    made.holder = &clients_.at(to.id);
-    if (!is_authorised(request) || made.holder->leases.contains(made.id) ||
-        !host_.memory.watch(made.memory)) {
+    const auto& leases = clients_.at(client_id).leases;
+    const auto found = leases.find(lease_id);
+    return found != leases.end() ? std::optional(found->second->memory) : std::nullopt;
+}
+
+void exporter::answer_probe(channel& from, const message& request)
+{
+    const device& gpu = *memory_named_by(from, request).where.owner;
+    trial test(host_);
+    const std::shared_ptr<const own_buffer> known = test.allocate(gpu);
+    test.write_pattern(gpu, known->address(), request.stamp);
+    grant(from, request, known->memory(), host_.buffers.export_allocation(known->memory()));
+    clients_.at(from.id).test_buffers[request.lease] = known;
+}
+
+void exporter::answer_check(channel& from, const message& request)
+{
+    const auto& lent = clients_.at(from.id).test_buffers;
+    const auto known = lent.find(request.object);
+    if (known == lent.end()) {
+        throw error(UCS_ERR_REJECTED, "no such test buffer is lent");
+    }
+    trial test(host_);
+    test.keep(known->second);
+    const bool is_right = test.holds_pattern(*known->second->memory().where.owner,
+                                             known->second->address(), request.stamp);
+    from.send({.type = message_type::checked,
+               .flags = is_right ? uint8_t{0} : message::wrong_data,
+               .lease = request.lease});
+}
+
+void exporter::answer_open_relay(channel& from, const message& request, const file_descriptor& page)
+{
+    const device& gpu = *memory_named_by(from, request).where.owner;
+    const auto window = std::make_shared<own_buffer>(
+        host_.memory, allocate_for_export(gpu, relay_page::unit * relay_page::units));
+    dmabuf exported = host_.buffers.export_allocation(window->memory());
+    relays_.open(from.id, request.lease, window, page);
+    grant(from, request, window->memory(), std::move(exported));
+}
+
+void exporter::answer_fetch(channel& from, const message& request)
+{
+    const allocation memory = memory_named_by(from, request);
+    const device& gpu = *memory.where.owner;
+    const auto lend_without_fd = [&](uint8_t flags) {
+        lend(from, request, memory, {{}, memory.size}, flags);
+    };
+    if ((request.flags & message::same_process) != 0) {
+        return lend_without_fd(0);
+    }
+    if (!memory.is_born_plain() && host_.probed.compression_of(gpu) == compression::hidden) {
+        return lend_without_fd(message::relayed);
+    }
+    dmabuf exported = host_.buffers.export_allocation(memory);
+    if (exported.is_compressed && (request.flags & message::compressed) == 0) {
+        return lend_without_fd(message::relayed);
+    }
+    // The application may have freed the memory meanwhile, and put something else in its place.
+    if (host_.memory.verify(memory.base).stamp != memory.stamp) {
+        throw error(UCS_ERR_REJECTED, "the key's memory has been freed");
+    }
+    const bool may_map = (request.flags & message::cpu_map) != 0 && host_.probed.can_map(gpu);
+    const uint8_t flags = exported.is_compressed ? message::compressed
+                          : may_map              ? message::cpu_map
+                                                 : 0;
+    lend(from, request, memory, std::move(exported), flags);
+}
+
+void exporter::lend(channel& to, const message& request, const allocation& memory, dmabuf exported,
+                    uint8_t flags)
+{
+    const std::lock_guard lock(mutex_);
+    client& holder = clients_.at(to.id);
+    if (!is_authorised(request) || holder.leases.contains(request.lease) ||
+        !host_.memory.is_recorded(memory)) {
         throw error(UCS_ERR_REJECTED, "the key's memory is no longer registered");
     }
-    to.send({.type = message_type::grant,
-             .flags = flags,
-             .epoch = epoch_,
-             .lease = made.id,
-             .address = made.memory.base,
-             .size = made.memory.size,
-             .stamp = made.memory.stamp,
-             .object = exported.object,
-             .object_size = exported.size,
-             .offset = exported.offset},
-            std::move(exported.fd));
-
-    const bool is_probe = made.probe_buffer != nullptr;
-    made.is_leaving = is_probe; // its importer keeps it for no longer than the test
-    lease_list& list = is_probe ? leaving_ : lent_;
-    const auto lent = list.insert(list.end(), std::move(made));
-    lent->holder->leases.emplace(lent->id, lent);
-    by_stamp_.emplace(lent->memory.stamp, lent);
-    if (is_probe) {
-        return;
-    }
+    grant(to, request, memory, std::move(exported), flags, epoch_);
+    const auto lent = lent_.insert(lent_.end(), {&holder, request.lease, memory});
+    holder.leases.emplace(lent->id, lent);
+    by_stamp_.emplace(memory.stamp, lent);
     host_.stats.count(event::exports);
     lent_bytes_ += lent->memory.size;
     while (limits_.exceeded_by(lent_.size(), lent_bytes_)) {

@@ -2,10 +2,12 @@
 //
 // Nothing is exported until a peer asks, and the exporter keeps no fd: only a peer's import, called
 // a lease, keeps the pages alive. The exporter revokes a lease when the memory is freed.
+// Memory that an import might not show as it is gets a lease with no import, and goes by a relay.
 #pragma once
 
 #include "base/runtime.h"
 #include "ipc/ipc_settings.h"
+#include "ipc/relay_server.h"
 #include "ipc/switchboard.h"
 #include "ucx/md.h"
 
@@ -16,6 +18,7 @@
 namespace ucxze::ipc
 {
 
+// UCP's cache rounds and merges these, so only the range of a key is ever looked at.
 struct ipc_registration : registration {
     using registration::registration;
 
@@ -39,13 +42,15 @@ public:
     // With `invalidate`, returns only when every importer has let go of the range, or died.
     void withdraw(const ipc_registration& registered, bool invalidate);
 
+    // From a worker's progress.
+    void progress() { relays_.progress(); }
+
 private:
     struct client;
     struct lease {
         client* holder;
         uint64_t id;
         allocation memory;
-        std::shared_ptr<const resource> probe_buffer;
         bool is_leaving = false; // evicted or revoked, and not yet released
         bool is_revoked = false;
     };
@@ -53,6 +58,8 @@ private:
     struct client {
         std::shared_ptr<channel> link;
         std::unordered_map<uint64_t, lease_list::iterator> leases;
+        // By lease. Only for the async thread, and freed without the lock.
+        std::unordered_map<uint64_t, std::shared_ptr<const own_buffer>> test_buffers;
     };
     struct registered_range {
         uint64_t second_half; // of the token
@@ -63,11 +70,19 @@ private:
     };
 
     void admit(ipc_registration& registered, const std::vector<uint64_t>& stamps);
-    void describe_range(packed_key& key, size_t length, std::vector<uint64_t>* stamps);
+    void describe_range(packed_key& key, allocation part, size_t length,
+                        std::vector<uint64_t>* stamps);
     bool is_admitted(const message& request, const allocation& memory) const;
     bool is_authorised(const message& request) const;
-    void serve(channel& from, const message& request);
-    void lend(channel& to, const message& request, lease made, dmabuf exported, uint8_t flags);
+    allocation memory_named_by(channel& from, const message& request);
+    std::optional<allocation> leased_memory(uint64_t client_id, uint64_t lease_id) const;
+    void answer_fetch(channel& from, const message& request);
+    void answer_probe(channel& from, const message& request);
+    void answer_check(channel& from, const message& request);
+    void answer_open_relay(channel& from, const message& request, const file_descriptor& page);
+    void release(channel& from, uint64_t lease_id);
+    void lend(channel& to, const message& request, const allocation& memory, dmabuf exported,
+              uint8_t flags);
     void recall(lease_list::iterator lent, message_type how);
     void forget(lease_list::iterator lent);
 
@@ -92,6 +107,7 @@ private:
     size_t lent_bytes_ = 0;
     std::unordered_multimap<uint64_t, lease_list::iterator> by_stamp_;
     bool is_listening_ = false;
+    relay_server relays_;
     std::optional<switchboard> sockets_;
 };
 

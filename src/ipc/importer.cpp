@@ -48,20 +48,61 @@ std::vector<importer::use> importer::acquire(const packed_key& key, const device
 {
     std::vector<use> uses;
     std::unique_lock lock(mutex_);
+    fetching job{key, place_for(key, near), patience, lock};
     if (use_cached(key, uses)) {
         host_.stats.count(event::import_hits);
-        return uses;
+    } else {
+        host_.stats.count(event::import_misses);
+        if (key.process_id != process_id_) {
+            check_link(job);
+            lock.unlock();
+            job.takes_compressed =
+                !job.where.foreign &&
+                host_.probed.compression_of(*job.where.owner) == compression::stated;
+            lock.lock();
+        }
+        // Of a range over many mappings, most may be cached; the digest tells whether one is stale.
+        if (!fetch_range(job, true, uses) && !fetch_range(job, false, uses)) {
+            throw key_is_stale("the key's memory has been freed or remapped since it was packed");
+        }
     }
-    host_.stats.count(event::import_misses);
-    const fetching job{key, place_for(key, near), patience, lock};
-    if (key.process_id != process_id_) {
-        check_link(job);
-    }
-    // Of a range over many mappings, most may be cached; the digest tells whether one is stale.
-    if (!fetch_range(job, true, uses) && !fetch_range(job, false, uses)) {
-        throw key_is_stale("the key's memory has been freed or remapped since it was packed");
+    try {
+        attach_relays(job, uses);
+    } catch (...) {
+        release_locked(uses);
+        throw;
     }
     return uses;
+}
+
+void importer::attach_relays(const fetching& job, const std::vector<use>& uses)
+{
+    for (const use& each : uses) {
+        const auto cached = entries_.find(each.id);
+        if (cached == entries_.end() || !cached->second.held->is_relayed ||
+            cached->second.held->through) {
+            continue;
+        }
+        const std::shared_ptr<lease> held = cached->second.held;
+        const std::shared_ptr<path> way = path_for(job);
+        if (!way->relay) {
+            file_descriptor file = shared_page::make_file();
+            auto page = std::make_unique<shared_page>(file);
+            const auto window = ask(
+                job, {.type = message_type::open_relay, .address = job.key.start}, std::move(file));
+            // Another thread may have opened one meanwhile, or the peer have ended.
+            if (path_for(job) != way) {
+                throw peer_gone();
+            }
+            if (!way->relay) {
+                way->relay = std::make_shared<relay_client>(connect(job.key.process_id).link,
+                                                            std::move(page), window->granted);
+            }
+        }
+        if (!held->through) {
+            held->through = way->relay;
+        }
+    }
 }
 
 importer::entry* importer::find(const peer& from, uintptr_t address)
@@ -115,7 +156,7 @@ bool importer::fetch_range(const fetching& job, bool trust_cache, std::vector<us
             }
             // It is cached with our use counted, unless it has been revoked already.
             const std::shared_ptr<lease> granted =
-                ask(job, {.type = message_type::fetch, .address = next});
+                ask(job, {.type = message_type::fetch, .address = next})->granted;
             uses.push_back({granted->end(), granted->id, granted});
             digest = mix(digest, granted->stamp);
             if (granted->base > next || granted->end() <= next) {
@@ -144,47 +185,62 @@ place importer::place_for(const packed_key& key, const device* near) const
     return where;
 }
 
-// An import can succeed and show garbage: across a bad PCIe path, or of compressed memory.
+std::shared_ptr<importer::path> importer::path_for(const fetching& job)
+{
+    std::shared_ptr<path>& known =
+        connect(job.key.process_id).paths[{job.key.device, job.where.owner}];
+    if (!known) {
+        known = std::make_shared<path>();
+    }
+    return known;
+}
+
+// An import can succeed and show garbage, as it does across a bad PCIe path.
 void importer::check_link(const fetching& job)
 {
-    const device& gpu = *job.where.owner;
-    auto& paths = connect(job.key.process_id).paths;
-    const std::shared_ptr<verdict> link =
-        paths.try_emplace({job.key.device, &gpu}, std::make_shared<verdict>()).first->second;
-    const auto probe = [&]() -> std::string {
-        const uint64_t seed = random_word();
-        std::unique_lock lock(mutex_);
-        const std::shared_ptr<lease> known =
-            ask({job.key, job.where, job.patience, lock},
-                {.type = message_type::probe, .address = job.key.start, .stamp = seed});
-        lock.unlock();
-        if (known->size < trial::bytes) {
-            return "the peer's test buffer is too small";
-        }
-        trial test(host_);
-        test.keep(known);
-        buffer side;
-        known->describe(side, known->base, trial::bytes);
-        std::byte* const address = side.address;
-        const bool reads = test.holds_pattern(gpu, address, seed);
-        test.write_pattern(gpu, address, ~seed);
-        return reads && test.holds_pattern(gpu, address, ~seed)
-                   ? ""
-                   : "a test copy delivered wrong data";
-    };
+    const std::shared_ptr<path> way = path_for(job);
     job.lock.unlock();
-    const bool works = link->holds(probe);
+    const bool works = way->works.holds([&] { return probe_link(job); });
     job.lock.lock();
     if (!works) {
         throw error(UCS_ERR_UNREACHABLE,
                     format("%s cannot use memory of the peer's card %s: %s; %s",
-                           gpu.label().c_str(), to_text(job.key.device).c_str(),
-                           link->cause().c_str(),
+                           job.where.owner->label().c_str(), to_text(job.key.device).c_str(),
+                           way->works.cause().c_str(),
                            job.where.foreign
                                ? "let each process see both cards (ZE_AFFINITY_MASK), and check "
                                  "the IOMMU and ACS"
-                               : "if the driver compresses memory, update it"));
+                               : "update the driver"));
     }
+}
+
+// Without the lock. Each side checks what the other wrote.
+std::string importer::probe_link(const fetching& job)
+{
+    const auto ask_locked = [&](const message& question) {
+        std::unique_lock lock(mutex_);
+        return ask({job.key, job.where, job.patience, lock}, question);
+    };
+    const device& gpu = *job.where.owner;
+    const uint64_t seed = random_word();
+    const std::shared_ptr<lease> known =
+        ask_locked({.type = message_type::probe, .address = job.key.start, .stamp = seed})->granted;
+    if (known->size < trial::bytes || known->is_relayed) {
+        return "the peer's test buffer is too small";
+    }
+    trial test(host_);
+    test.keep(known);
+    buffer side;
+    known->describe(side, known->base, trial::bytes);
+    if (!test.holds_pattern(gpu, side.address, seed)) {
+        return "a test copy delivered wrong data";
+    }
+    test.write_pattern(gpu, side.address, ~seed);
+    const auto answer =
+        ask_locked({.type = message_type::check, .stamp = ~seed, .object = known->id});
+    return (answer->flags & message::wrong_data) != 0
+               ? "a test copy delivered wrong data to the peer"
+               : "";
 }
 
 importer::peer& importer::connect(uint64_t process_id)
@@ -215,7 +271,8 @@ importer::peer& importer::connect(uint64_t process_id)
     return added;
 }
 
-std::shared_ptr<lease> importer::ask(const fetching& job, message question)
+std::shared_ptr<importer::request> importer::ask(const fetching& job, message question,
+                                                 file_descriptor attached)
 {
     peer& from = connect(job.key.process_id);
     // A paused peer costs one wait, not one for each message. A transfer has no other route, and
@@ -223,15 +280,19 @@ std::shared_ptr<lease> importer::ask(const fetching& job, message question)
     if (from.overdue > 0 && job.patience < std::chrono::seconds(1)) {
         throw peer_silent();
     }
-    const auto asked = std::make_shared<request>();
+    auto asked = std::make_shared<request>();
     asked->where = job.where;
-    asked->is_probe = question.type == message_type::probe;
+    asked->type = question.type;
     question.lease = next_lease_++;
     question.secret = job.key.secret;
-    question.flags = (host_.config.cpu_map != UCS_NO && !asked->is_probe ? message::cpu_map : 0) |
-                     (from.process_id == process_id_ ? message::same_process : 0);
+    if (question.type == message_type::fetch) {
+        asked->flags = question.flags =
+            (host_.config.cpu_map != UCS_NO ? message::cpu_map : 0) |
+            (job.takes_compressed ? message::compressed : 0) |
+            (from.process_id == process_id_ ? message::same_process : 0);
+    }
     from.requests.emplace(question.lease, asked);
-    from.link->send(question);
+    from.link->send(question, std::move(attached));
 
     // `from` lasts for as long as the request is unanswered.
     if (!answered_.wait_for(job.lock, job.patience, [&asked] { return asked->is_answered; })) {
@@ -242,7 +303,7 @@ std::shared_ptr<lease> importer::ask(const fetching& job, message question)
     if (asked->failure) {
         std::rethrow_exception(asked->failure);
     }
-    return std::move(asked->granted);
+    return asked;
 }
 
 // Importing here, in the order of the messages, means that no revocation can overtake its grant.
@@ -263,12 +324,19 @@ void importer::on_answer(peer& from, const message& content, file_descriptor att
             throw error(UCS_ERR_UNREACHABLE,
                         format("the peer could not export it: %s", content.reason.data()));
         }
+        if ((content.type == message_type::checked) != (asked.type == message_type::check)) {
+            throw error(UCS_ERR_UNREACHABLE, "the peer answered another question");
+        }
         message grant = content;
-        grant.flags = from.process_id == process_id_ ? message::same_process
-                                                     : content.flags & message::cpu_map;
-        asked.granted =
-            std::make_shared<lease>(host_, from.link, grant, std::move(attached), asked.where);
-        if (!asked.is_probe && !asked.is_given_up) {
+        grant.flags = (asked.flags & message::same_process) != 0
+                          ? message::same_process
+                          : content.flags & (asked.flags | message::relayed);
+        asked.flags = content.flags;
+        if (content.type == message_type::grant) {
+            asked.granted =
+                std::make_shared<lease>(host_, from.link, grant, std::move(attached), asked.where);
+        }
+        if (asked.type == message_type::fetch && !asked.is_given_up) {
             insert(from, asked.granted);
         }
     } catch (const driver_error& failure) {
@@ -349,7 +417,7 @@ void importer::on_message(channel& from, const message& content, file_descriptor
 {
     const std::lock_guard lock(mutex_);
     peer& sender = *by_channel_.at(from.id);
-    if (content.type == message_type::grant || content.type == message_type::refuse) {
+    if (content.is_answer()) {
         on_answer(sender, content, std::move(attached));
         return;
     }
@@ -370,6 +438,11 @@ void importer::on_ended(channel& ended)
     for (const auto& [id, asked] : gone.requests) {
         asked->failure = std::make_exception_ptr(peer_gone());
         asked->is_answered = true;
+    }
+    for (const auto& [cards, way] : gone.paths) {
+        if (way && way->relay) {
+            way->relay->on_exporter_ended();
+        }
     }
     for (auto next = entries_.begin(); next != entries_.end();) {
         if (entry& cached = (next++)->second; cached.from == &gone) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ipc/ipc_settings.h"
-#include "ipc/lease.h"
+#include "ipc/relay_client.h"
 
 #include <condition_variable>
 #include <list>
@@ -43,11 +43,16 @@ private:
     };
     struct request {
         place where;
-        bool is_probe = false;
+        message_type type{};
+        uint8_t flags = 0; // what was offered, and then what was answered
         bool is_answered = false;
         bool is_given_up = false;
         std::shared_ptr<lease> granted;
         std::exception_ptr failure;
+    };
+    struct path {
+        verdict works;
+        std::shared_ptr<relay_client> relay;
     };
     struct peer {
         uint64_t process_id;
@@ -55,23 +60,28 @@ private:
         std::map<uintptr_t, entry*> by_base;
         std::map<uint64_t, std::shared_ptr<request>> requests;
         unsigned overdue = 0;
-        // By its card and ours. Each process has its own, as each may or may not compress memory.
-        std::map<std::pair<device_uuid, const device*>, std::shared_ptr<verdict>> paths;
+        // By its card and ours.
+        std::map<std::pair<device_uuid, const device*>, std::shared_ptr<path>> paths;
     };
     struct fetching {
         const packed_key& key;
         place where;
         steady::duration patience;
         std::unique_lock<std::mutex>& lock;
+        bool takes_compressed = false;
     };
 
     bool use_cached(const packed_key& key, std::vector<use>& uses);
     void use_entry(entry& cached, std::vector<use>& uses);
     void release_locked(const std::vector<use>& uses);
     place place_for(const packed_key& key, const device* near) const;
+    std::shared_ptr<path> path_for(const fetching& job);
     void check_link(const fetching& job);
+    std::string probe_link(const fetching& job);
+    void attach_relays(const fetching& job, const std::vector<use>& uses);
     bool fetch_range(const fetching& job, bool trust_cache, std::vector<use>& uses);
-    std::shared_ptr<lease> ask(const fetching& job, message question);
+    std::shared_ptr<request> ask(const fetching& job, message question,
+                                 file_descriptor attached = {});
     peer& connect(uint64_t process_id);
     static entry* find(const peer& from, uintptr_t address);
     void insert(peer& from, std::shared_ptr<lease> granted);

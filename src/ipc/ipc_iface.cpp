@@ -32,6 +32,7 @@ private:
     ipc_iface(const arguments& opened, const iface_settings& config)
         : iface(transport::ipc, operations(), opened, config.max_cmd_lists, config.max_poll),
           gpu_(static_cast<const ipc_md*>(opened.domain)->peers->default_device),
+          exports_(static_cast<const ipc_md*>(opened.domain)->peers->exports),
           overrides_{config.overhead, config.latency, config.bandwidth}
     {
     }
@@ -82,8 +83,7 @@ private:
             to.where().kind == memory_kind::device &&
             crosses_cards(request.from.where(), to.where())) {
             const auto start = reinterpret_cast<uintptr_t>(to.address);
-            if (const allocation mapping = host_.memory.recall_or_verify(start);
-                mapping.shareable) {
+            if (const allocation mapping = host_.memory.verify(start); mapping.shareable) {
                 request.bytes = std::min(request.bytes, mapping.end() - start);
                 to.set(mapping, start, request.bytes);
             }
@@ -122,6 +122,8 @@ private:
         return in_progress > 0 ? UCS_INPROGRESS : UCS_OK;
     }
 
+    void serve_peers() override { exports_.progress(); }
+
     void describe(uct_iface_attr_t& attributes) const override
     {
         attributes.cap.flags |= UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE;
@@ -143,6 +145,7 @@ private:
     }
 
     const device& gpu_;
+    exporter& exports_;
     const route_cost overrides_;
     const steady::duration patience_ = from_seconds(host_.config.timeout);
 };

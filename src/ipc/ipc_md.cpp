@@ -50,12 +50,11 @@ ucs_status_t query(abi::md* /*handle*/, abi::md_attr* attributes) noexcept
 
 // Takes any memory: UCP rounds ranges and fails a mapping that one domain refuses. Only a key to
 // device memory can be unpacked.
-ucs_status_t register_memory(abi::md* handle, void* address, size_t length,
+ucs_status_t register_memory(abi::md* /*handle*/, void* address, size_t length,
                              const abi::mem_reg_params* /*params*/, uct_mem_h* registered) noexcept
 {
     return guarded(name, [&] {
-        *registered = static_cast<registration*>(
-            new ipc_registration(md_of(handle).host().memory, address, length));
+        *registered = static_cast<registration*>(new ipc_registration(address, length));
         return UCS_OK;
     });
 }

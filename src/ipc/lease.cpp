@@ -8,10 +8,16 @@ namespace ucxze::ipc
 lease::lease(runtime& host, std::shared_ptr<channel> exporter, const message& grant,
              file_descriptor fd, const place& where)
     : id(grant.lease), base(grant.address), size(grant.size), stamp(grant.stamp),
-      epoch(grant.epoch), notice_{std::move(exporter), grant.lease}
+      epoch(grant.epoch),
+      is_relayed((grant.flags & message::relayed) != 0), notice_{std::move(exporter), grant.lease}
 {
     if ((grant.flags & message::same_process) != 0) {
-        memory_ = host.memory.recall_or_verify(base);
+        memory_ = host.memory.verify(base);
+        return;
+    }
+    memory_.where = where;
+    memory_.where.may_be_compressed = (grant.flags & message::compressed) != 0;
+    if (is_relayed) {
         return;
     }
     if (!fd) {
@@ -22,8 +28,8 @@ lease::lease(runtime& host, std::shared_ptr<channel> exporter, const message& gr
         bytes > 0 && static_cast<size_t>(bytes) < grant.object_size) {
         throw error(UCS_ERR_UNREACHABLE, "the peer granted more memory than its dma-buf holds");
     }
-    const dmabuf exported{std::move(fd), grant.object_size, grant.offset, grant.object};
-    memory_.where = where;
+    const dmabuf exported{std::move(fd), grant.object_size, grant.offset, grant.object,
+                          memory_.where.may_be_compressed};
     offset_ = grant.offset;
     on_device_ = host.buffers.open(exported, where.owner);
     try {
@@ -38,6 +44,8 @@ lease::lease(runtime& host, std::shared_ptr<channel> exporter, const message& gr
 void lease::describe(buffer& side, uintptr_t address, size_t bytes) const
 {
     side.set(memory_, address, bytes);
+    side.through = through.get();
+    side.lease_id = id;
     if (on_device_) {
         const size_t offset = offset_ + (address - base);
         side.address = on_device_->base + offset;

@@ -2,8 +2,8 @@
 // them lets go, the import is closed and the exporter is told.
 #pragma once
 
+#include "base/relay.h"
 #include "base/runtime.h"
-#include "base/transfer.h"
 #include "ipc/switchboard.h"
 
 namespace ucxze::ipc
@@ -12,7 +12,8 @@ namespace ucxze::ipc
 class lease : public resource
 {
 public:
-    // `where` names the device to import on. Without an fd, the memory is this process's own.
+    // `where` names the device to import on. This process's own memory needs no fd, nor does a
+    // relay.
     lease(runtime& host, std::shared_ptr<channel> exporter, const message& grant,
           file_descriptor fd, const place& where);
 
@@ -26,7 +27,10 @@ public:
     const size_t size;
     const uint64_t stamp;
     const uint32_t epoch;
+    const bool is_relayed;
     std::atomic<bool> is_revoked{false};
+    // If it is relayed. The importer sets this before any key uses the lease.
+    std::shared_ptr<relay> through;
 
 private:
     // First in and last out, so that the exporter hears of a failed import too.

@@ -42,11 +42,6 @@ void set_events(int epoll_fd, int operation, int fd, uint32_t events, uint64_t i
     }
 }
 
-bool is_answer(const message& content)
-{
-    return content.type == message_type::grant || content.type == message_type::refuse;
-}
-
 } // namespace
 
 channel::channel(uint64_t id, file_descriptor socket, fd_budget::share share, int epoll_fd)
@@ -65,13 +60,13 @@ void channel::send(const message& content, file_descriptor attached)
     if (!socket_ || process_life::is_forked_child()) {
         return;
     }
-    if (is_answer(content)
+    if (content.is_answer()
             ? queued_answers_ >= most_answers
             : outbox_.size() >= most_queued && content.type != message_type::release) {
         shutdown(socket_.get(), SHUT_RDWR);
         return;
     }
-    queued_answers_ += is_answer(content) ? 1 : 0;
+    queued_answers_ += content.is_answer() ? 1 : 0;
     outbox_.emplace_back(content, std::move(attached));
     if (!awaits_room_) {
         send_queued();
@@ -95,7 +90,7 @@ void channel::send_queued()
             }
             shutdown(socket_.get(), SHUT_RDWR);
         }
-        queued_answers_ -= is_answer(content) ? 1 : 0;
+        queued_answers_ -= content.is_answer() ? 1 : 0;
     }
     if (std::exchange(awaits_room_, !outbox_.empty()) != awaits_room_) {
         set_events(epoll_fd_, EPOLL_CTL_MOD, socket_.get(),

@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <atomic>
 #include <span>
 #include <type_traits>
 
@@ -13,7 +14,7 @@ namespace ucxze::ipc
 {
 
 // Raised with any change to this file's layouts or their meaning.
-constexpr uint8_t wire_version = 1;
+constexpr uint8_t wire_version = 2;
 
 using token = std::array<uint64_t, 2>;
 
@@ -39,11 +40,15 @@ static_assert(std::has_unique_object_representations_v<packed_key>);
 
 enum class message_type : uint8_t {
     // From an importer.
-    fetch,   // asks for the allocation at `address`
-    probe,   // asks for test data, made from `stamp`, on that allocation's device
-    release, // has let go of a lease
+    fetch,      // asks for the allocation at `address`
+    probe,      // asks for test data, made from `stamp`, on that allocation's device
+    check,      // asks whether the test buffer leased as `object` now holds the data of `stamp`
+    open_relay, // asks for a window on that allocation's device; with the fd of a relay_page
+    doorbell,   // has requests on a relay_page, which the exporter is not polling
+    release,    // has let go of a lease
     // From the exporter.
-    grant,  // with the dma-buf's fd
+    grant, // with the dma-buf's fd
+    checked,
     refuse, // with a reason
     evict,  // the lease is to go when no key uses it
     revoke, // the lease is to go now
@@ -54,6 +59,9 @@ struct message {
     static constexpr uint8_t cpu_map = 1; // the importer would map it; the exporter allows that
     static constexpr uint8_t same_process = 2; // no fd is needed
     static constexpr uint8_t bad_key = 4;      // the refusal is the key's fault, not the driver's
+    static constexpr uint8_t compressed = 8;   // the importer could open such a buffer; this is one
+    static constexpr uint8_t relayed = 16;     // the grant has no fd: the memory needs a relay
+    static constexpr uint8_t wrong_data = 32;  // in the test buffer
 
     uint8_t version = wire_version;
     message_type type{};
@@ -70,11 +78,38 @@ struct message {
     uint64_t offset = 0;
     std::array<char, 176> reason{};
 
+    bool is_answer() const
+    {
+        return type == message_type::grant || type == message_type::checked ||
+               type == message_type::refuse;
+    }
     void set_reason(const char* text);
     // Empty unless the bytes are exactly one well-formed message.
     static std::optional<message> parse(std::span<const std::byte> bytes);
 };
 static_assert(std::has_unique_object_representations_v<message>);
+
+// Memory that an importer shares with an exporter, for the requests of one relay. The window has as
+// many units as there are requests, and each request starts at the unit of its own index.
+struct relay_page {
+    static constexpr size_t unit = 128 << 10;
+    static constexpr unsigned units = 64;
+
+    enum class outcome : uint32_t { pending, done, stale_key, copy_failed };
+
+    struct alignas(64) request {
+        std::atomic<uint64_t> lease;
+        std::atomic<uint64_t> address;
+        std::atomic<uint64_t> bytes;
+        std::atomic<bool> is_put;
+        std::atomic<outcome> result;
+    };
+
+    alignas(64) std::atomic<uint64_t> posted; // a bit for each request that is yet to be taken
+    alignas(64) std::atomic<uint32_t> polls;  // grows while the exporter attends to requests
+    std::atomic<bool> is_doorbell_pending;
+    std::array<request, units> requests;
+};
 
 // An exporter listens in the abstract namespace and, given a folder, there too.
 struct socket_address {

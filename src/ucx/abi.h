@@ -258,15 +258,6 @@ struct base_ep {
     uct_ep_t super;
 };
 
-// ucm_reloc_patch_t
-struct reloc_patch {
-    const char* symbol;
-    void* value;
-    void* prev_value;
-    ucs_list_link_t list;
-    char** blacklist;
-};
-
 extern "C" {
 
 extern ucs_class_t uct_base_iface_t_class;
@@ -294,7 +285,8 @@ int uct_base_iface_is_reachable(uct_iface_h, const uct_device_addr_t*, const uct
 void uct_iface_fill_info_str_buf(const reachable_params*, const char* format, ...)
     __attribute__((format(printf, 2, 3)));
 ucs_status_t uct_iface_handle_ep_err(uct_iface_h, uct_ep_h, ucs_status_t);
-ucs_status_t ucm_reloc_modify(reloc_patch*);
+ucs_status_t ucm_bistro_patch(void* function, void* replacement, const char* name, void** original,
+                              void** restore_point);
 
 // Entry points that UCP calls, for tests and tools that act as it does.
 ucs_status_t uct_md_query_v2(uct_md_h, md_attr*);

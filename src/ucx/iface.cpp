@@ -189,12 +189,11 @@ struct iface::entry_points {
     static unsigned progress(uct_iface_h handle) noexcept
     {
         unsigned count = 0;
-        if (of(handle).work().has_work()) {
-            with(handle, [&count](iface& self) {
-                count = self.progress();
-                return UCS_OK;
-            });
-        }
+        with(handle, [&count](iface& self) {
+            self.serve_peers();
+            count = self.work().has_work() ? self.progress() : 0;
+            return UCS_OK;
+        });
         return count;
     }
 
@@ -340,15 +339,7 @@ void iface::classify(buffer& side, uintptr_t address, size_t bytes,
         registered->memory.contains(address, bytes)) {
         return side.set(registered->memory, address, bytes);
     }
-    const allocation* known = host_.memory.recall(address);
-    if (known != nullptr &&
-        (serves_ucp || (known->registrations > 0 && known->contains(address, bytes)))) {
-        return side.set(*known, address, bytes);
-    }
-    if (serves_ucp && host_.pinned.is_registered(address)) {
-        return side.set({}, address, bytes);
-    }
-    const allocation memory = host_.memory.verify_span(address, bytes, memory_map::bounds::loose);
+    const allocation memory = host_.memory.verify_span(address, bytes);
     if (!memory.contains(address, bytes)) {
         throw error(UCS_ERR_INVALID_ADDR,
                     format("%zu bytes at 0x%" PRIxPTR

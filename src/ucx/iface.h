@@ -70,8 +70,6 @@ public:
     // Sets the length and the local side of a zero-copy operation. False if it has no bytes.
     bool classify(copy_request& request, direction way, const uct_iov_t* iov, size_t count) const;
 
-    // UCP has detected each buffer that it hands us, in the same message, or holds its
-    // registration.
     const bool serves_ucp;
 
 protected:
@@ -80,6 +78,8 @@ protected:
 
     // Adds what is particular to the transport.
     virtual void describe(uct_iface_attr_t& attributes) const = 0;
+    // In each progress, whether or not this interface has work of its own.
+    virtual void serve_peers() {}
     // Null if the peer, on this node, can be reached.
     virtual const char* why_unreachable(const iface_address& peer) const = 0;
     struct question {

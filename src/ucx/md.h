@@ -20,9 +20,8 @@ memory_kind from_ucx(ucs_memory_type_t type);
 
 // What a uct_mem_h points to.
 struct registration {
-    registration(memory_map& map, const void* address, size_t length)
-        : start(reinterpret_cast<uintptr_t>(address)), length(length),
-          memory(map.verify_span(start, length))
+    registration(const void* address, size_t length, const allocation& memory = {})
+        : start(reinterpret_cast<uintptr_t>(address)), length(length), memory(memory)
     {
     }
 
@@ -33,7 +32,7 @@ struct registration {
 
     const uintptr_t start;
     const size_t length;
-    const allocation memory;
+    const allocation memory; // empty if the registration may outlive it
     ledger::entry<object_kind::registration> counted;
 };
 

@@ -9,15 +9,12 @@ extern "C" {
 #include <ucs/datastruct/pgtable.h>
 }
 
-#include <algorithm>
 #include <mutex>
 
 namespace ucxze
 {
 namespace
 {
-
-decltype(&ucs_pgtable_search_range) unguarded_search;
 
 // Steps are powers of 16, each from an address that is aligned to it.
 bool holds_wrapping_step(uintptr_t base, size_t size)
@@ -30,35 +27,48 @@ bool holds_wrapping_step(uintptr_t base, size_t size)
     return false;
 }
 
-// `last` is inclusive.
-void guarded_search(const ucs_pgtable_t* table, ucs_pgt_addr_t first, ucs_pgt_addr_t last,
-                    ucs_pgt_search_callback_t found, void* argument)
-{
-    // Outside the table's span, the end of the range no longer bounds a step.
-    const ucs_pgt_addr_t span_last = table->base | ~table->mask;
-    first = std::max(first, table->base);
-    last = std::min(last, span_last);
-    // Nor does it in a span that ends at 2^64, so there we take the first step ourselves.
-    if (first <= last && span_last == UINTPTR_MAX && holds_wrapping_step(first, 1)) {
-        ucs_pgt_region_t* region = ucs_pgtable_lookup(table, first);
-        first = region != nullptr ? region->end : first + UCS_PGT_ADDR_ALIGN;
-        if (region != nullptr) {
-            found(table, region, argument);
+struct range_search {
+    const ucs_pgtable_t* table;
+    ucs_pgt_addr_t first;
+    ucs_pgt_addr_t last; // inclusive
+    ucs_pgt_search_callback_t found;
+    void* argument;
+    const ucs_pgt_region_t* previous = nullptr; // a region may fill several entries in a row
+
+    // The entry spans 2^shift addresses from `base`.
+    void visit(const ucs_pgt_entry_t& entry, ucs_pgt_addr_t base, unsigned shift)
+    {
+        if (entry.value == 0 || base > last || base + (UINTPTR_MAX >> (64 - shift)) < first) {
+            return;
+        }
+        void* const content = reinterpret_cast<void*>(entry.value & UCS_PGT_ENTRY_PTR_MASK);
+        if ((entry.value & UCS_PGT_ENTRY_FLAG_DIR) != 0) {
+            shift -= UCS_PGT_ENTRY_SHIFT;
+            for (size_t index = 0; index < UCS_PGT_ENTRIES_PER_DIR; ++index) {
+                visit(static_cast<ucs_pgt_dir_t*>(content)->entries[index], base + (index << shift),
+                      shift);
+            }
+        } else if (content != previous) {
+            previous = static_cast<ucs_pgt_region_t*>(content);
+            found(table, static_cast<ucs_pgt_region_t*>(content), argument);
         }
     }
-    if (first <= last) {
-        unguarded_search(table, first, last, found, argument);
-    }
+};
+
+void search_range(const ucs_pgtable_t* table, ucs_pgt_addr_t first, ucs_pgt_addr_t last,
+                  ucs_pgt_search_callback_t found, void* argument)
+{
+    range_search{table, first, last, found, argument}.visit(table->root, table->base, table->shift);
 }
 
+// The function's own code is patched. A libucs linked with -Bsymbolic-functions calls it directly,
+// and so has no relocation to redirect.
 void install()
 {
-    static abi::reloc_patch patch{
-        "ucs_pgtable_search_range", reinterpret_cast<void*>(guarded_search), nullptr, {}, nullptr};
-    // By name, since the patch redirects our own references too.
-    unguarded_search =
-        reinterpret_cast<decltype(unguarded_search)>(dlsym(RTLD_DEFAULT, patch.symbol));
-    if (const ucs_status_t status = abi::ucm_reloc_modify(&patch); status != UCS_OK) {
+    constexpr const char* name = "ucs_pgtable_search_range";
+    const ucs_status_t status = abi::ucm_bistro_patch(
+        dlsym(RTLD_DEFAULT, name), reinterpret_cast<void*>(search_range), name, nullptr, nullptr);
+    if (status != UCS_OK) {
         ucs_warn("ucx-ze: UCX's registration cache may hang on a device's first allocation, and "
                  "could not be guarded: %s; set UCX_RCACHE_ENABLE=n",
                  ucs_status_string(status));

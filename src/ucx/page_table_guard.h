@@ -8,8 +8,8 @@
 namespace ucxze
 {
 
-// To be called before UCX learns of the range. If it holds such an address, UCX's searches go
-// through a guard from then on.
+// To be called before UCX learns of the range. If it holds such an address, UCX's search is
+// replaced by ours from then on.
 void guard_page_tables(uintptr_t base, size_t size);
 
 } // namespace ucxze

@@ -3,6 +3,7 @@
 
 #include <ucs/memory/memtype_cache.h>
 
+#include <algorithm>
 #include <set>
 
 namespace ucxze::test
@@ -186,58 +187,44 @@ TEST(detection, a_buffer_at_the_first_address_of_a_device_is_sent_and_freed)
     });
 }
 
-/// Rank 0 sends device memory to rank 1's, and each counts its own queries.
-void expect_queries(bool mapped, size_t allowed_for_a_message)
+TEST(detection_queries, a_message_costs_a_few_whatever_its_size)
 {
-    on_two_ranks([=](peer_channel& channel, int rank) {
+    on_two_ranks([](peer_channel& channel, int rank) {
         const ucp_stack ucp(channel);
         for (const size_t size : {size_t{8}, 6 * kib, 100 * kib, 4 * mib}) {
             const app_buffer buffer(ze_device, size);
-            const auto memh = mapped ? ucp.map(buffer) : nullptr;
-            local_span data(buffer);
-            data.memh = memh.get();
-            const auto message = [&] {
-                CHECKED(ucp.wait(rank == 0 ? ucp.send(data) : ucp.receive(data)));
-                channel.barrier();
-            };
             // UCP asks again when it registers, and once after any munmap in the process, so the
             // quietest of a few rounds counts.
-            constexpr size_t messages = 5;
-            size_t properties = SIZE_MAX;
-            size_t ranges = SIZE_MAX;
+            size_t queries = SIZE_MAX;
             loader_spy spy;
-            for (int round = 0; round < 4; ++round) {
-                for (size_t i = 0; i < messages; ++i) {
-                    message();
-                }
+            for (int round = 0; round < 10; ++round) {
+                CHECKED(ucp.wait(rank == 0 ? ucp.send(buffer) : ucp.receive(buffer)));
+                channel.barrier();
                 const sightings seen = spy.take();
-                properties = std::min(properties, seen.property_queries);
-                ranges = std::min(ranges, seen.range_queries);
+                queries = std::min(queries, std::max(seen.property_queries, seen.range_queries));
             }
             TRACE("rank " << rank << ", " << size << " bytes");
-            EXPECT_EQ(properties, messages * allowed_for_a_message);
-            EXPECT_LE(ranges, messages * allowed_for_a_message);
+            // To detect it, to pack its key or copy it, and for each half of a relay's window.
+            EXPECT_GE(queries, 2U);
+            EXPECT_LE(queries, 4U);
             const uint64_t other_seed = channel.exchange(buffer.seed());
             EXPECT_HOLDS(buffer, rank == 0 ? buffer.seed() : other_seed);
         }
     });
 }
 
-TEST(detection_queries, none_for_a_buffer_with_a_handle)
+TEST(detection_queries, none_for_a_buffer_with_its_handle)
 {
-    expect_queries(true, 0);
-}
-
-TEST(detection_queries, one_of_each_kind_a_message_otherwise)
-{
-    expect_queries(false, 1);
-}
-
-TEST(detection_queries, the_same_when_messages_are_staged)
-{
-    const scoped_variables no_ipc({"UCX_TLS=sm,self,ze_copy"});
-    expect_queries(true, 0);
-    expect_queries(false, 1);
+    const uct_stack uct;
+    const app_buffer source(ze_device, mib);
+    const app_buffer destination(pageable, mib);
+    const auto memh = uct.register_memory(source);
+    local_span local(source);
+    local.memh = memh.get();
+    loader_spy spy;
+    ASSERT_OK(uct.transfer(rma_op::put, local, destination));
+    EXPECT_EQ(std::ranges::count(spy.take().queried, source.data()), 0);
+    EXPECT_HOLDS(destination, source);
 }
 
 } // namespace

@@ -9,6 +9,8 @@ from harness import BUILD, ROOT, UCX, Case, main, output_of, run
 PAGE = (ROOT / "docs/clients.md").read_text()
 MPICH = ROOT / ".deps/mpich"
 ACROSS_NODES = "tcp,ze_copy"
+# What starts a program on the driver under test, if it needs anything.
+ON_DRIVER: list[str | Path] = [*os.environ.get("TEST_LAUNCHER", "").split()]
 
 # The recipes must do without these.
 for variable in [name for name in os.environ if name.startswith("OMPI_MCA_")]:
@@ -27,7 +29,7 @@ def recipe(launcher: str, prefix: Path, program: Path, ranks: int = 2) -> list[s
         PAGE.replace("\\\n", ""),
         re.MULTILINE,
     )
-    return [prefix / "bin" / launcher, "-n", str(ranks), *command[0].split(), program]
+    return [*ON_DRIVER, prefix / "bin" / launcher, "-n", str(ranks), *command[0].split(), program]
 
 
 def bytes_through(transport: str, output: str) -> int:
@@ -46,20 +48,22 @@ class Client(Case):
 
 class Ucp(Client):
     def test_active_messages(self) -> None:
-        self.expect_example(["ucp_active_messages"], 3, 4 << 20)
+        self.expect_example([*ON_DRIVER, "ucp_active_messages"], 3, 4 << 20)
 
     def test_remote_read(self) -> None:
-        self.expect_example(["ucp_remote_read"], 1, 8 << 20)
+        self.expect_example([*ON_DRIVER, "ucp_remote_read"], 1, 8 << 20)
 
     def test_remote_read_sleeps_while_the_engine_works(self) -> None:
-        output = output_of(["ucp_remote_read"], ZESIM_DELAY_US="20000")
+        output = output_of(
+            [*ON_DRIVER, "ucp_remote_read"], ZESIM_DELAY_US="20000", XE_STUB_POLL_US="5000"
+        )
         self.assertRegex(output, r"matched, after [1-9]\d* sleeps")
 
     def test_the_examples_run_with_the_ucx_conf_fragment(self) -> None:
         for program in ("ucp_active_messages", "ucp_remote_read"):
             for transports in (None, ACROSS_NODES, "sm,ze_copy"):
                 with self.subTest(program, UCX_TLS=transports):
-                    output = output_of([program], ROOT / "contrib", UCX_TLS=transports)
+                    output = output_of([*ON_DRIVER, program], ROOT / "contrib", UCX_TLS=transports)
                     self.assertIn(" matched", output)
 
 

@@ -51,8 +51,36 @@ size_t submitted_copies()
 
 TRANSPORT_SUITE(faults_batching);
 
+TEST_P(faults_batching, what_finds_a_ring_busy_goes_together_behind_one_marker)
+{
+    constexpr size_t count = 30;
+    rig uct(GetParam(), count * small);
+    const auto markers = [] { return simulator()->calls("zeCommandListAppendSignalEvent"); };
+    change_modes([](zesim::modes& modes) { modes.delay_us = 0; });
+    held_copies held;
+    submitted_copies();
+    uct.post_part(rma_op::put, uct.pinned, 0, small);
+    wait_until("the first copy", [&] { return uct.progress(), submitted_copies() == 1; });
+    const uint64_t markers_before = markers();
+    const uint64_t batches_before = event_count("batches");
+    for (size_t i = 1; i < count; ++i) {
+        uct.post_part(rma_op::put, uct.pinned, i * small, small);
+    }
+    uct.progress_a_while();
+    EXPECT_EQ(submitted_copies(), 0U);
+    EXPECT_EQ(markers(), markers_before);
+    held.release();
+    // With no progress, the async thread submits them.
+    size_t submitted = 0;
+    wait_until("the others", [&] { return (submitted += submitted_copies()) == count - 1; });
+    EXPECT_OK(uct.flush());
+    EXPECT_EQ(event_count("batches") - batches_before, 1U);
+    EXPECT_HOLDS(uct.remote.buffer, uct.pinned);
+}
+
 TEST_P(faults_batching, a_copy_goes_at_once_if_the_engine_is_idle_or_the_copy_is_large)
 {
+    const scoped_variables rings(unchecked_rings);
     rig uct(GetParam());
     held_copies held;
     submitted_copies();
@@ -69,6 +97,7 @@ TEST_P(faults_batching, a_copy_goes_at_once_if_the_engine_is_idle_or_the_copy_is
 
 TEST_P(faults_batching, small_copies_are_gathered_only_until_progress_flush_fence_or_arm)
 {
+    const scoped_variables rings(unchecked_rings);
     constexpr size_t count = 30;
     const std::vector<std::function<void(const rig&)>> triggers{
         [](const rig& uct) { uct.progress(); },
@@ -101,6 +130,7 @@ TEST_P(faults_batching, small_copies_are_gathered_only_until_progress_flush_fenc
 
 TEST_P(faults_batching, no_more_than_a_batch_is_held_back)
 {
+    const scoped_variables rings(unchecked_rings);
     constexpr size_t count = 500;
     rig uct(GetParam(), count * small);
     held_copies held;
@@ -118,6 +148,7 @@ TEST_P(faults_batching, no_more_than_a_batch_is_held_back)
 
 TEST_P(faults_batching, a_small_or_short_copy_does_not_wait_behind_bulk_work)
 {
+    const scoped_variables rings(unchecked_rings);
     rig uct(GetParam());
     uct.heap.fill(uct.pinned.seed());
     const own_target other(uct, GetParam(), {ze_device, small});
@@ -145,6 +176,7 @@ TEST_P(faults_batching, a_small_or_short_copy_does_not_wait_behind_bulk_work)
 
 TEST_P(faults_batching, each_direction_has_its_own_queue)
 {
+    const scoped_variables rings(unchecked_rings);
     for (const rma_op stalled : both_directions) {
         rig uct(GetParam());
         const own_target other(uct, GetParam(), {ze_device, bulk});

@@ -37,6 +37,7 @@ size_t staging_memory_kept(const std::vector<zesim::copy_record>& copies)
 /// Stalls `count` interfaces with 12 MiB of staging each, then lets them finish.
 size_t kept_after_a_burst(size_t count)
 {
+    const scoped_variables rings(unchecked_rings);
     const app_buffer source(pageable, 12 * mib);
     const app_buffer destination(ze_device, source.size());
     const std::deque<uct_stack> stacks(count);

@@ -43,6 +43,7 @@ TEST_P(faults_lifetime, five_thousand_delayed_copies_complete_once_each_and_the_
 
 TEST_P(faults_lifetime, recycled_objects_never_end_a_flush_or_fence_early)
 {
+    const scoped_variables rings(unchecked_rings);
     rig uct(GetParam());
     const auto busy = uct.new_endpoint(uct.address());
     const own_target other(uct, GetParam(), {ze_device, small});
@@ -159,6 +160,7 @@ TEST_P(faults_lifetime, a_callback_may_free_its_completion_key_and_buffers)
 
 TEST_P(faults_lifetime, no_transfer_waits_for_a_worker_that_is_not_progressed)
 {
+    const scoped_variables rings(unchecked_rings);
     const scoped_variables setting({"UCX_ZE_POOL_MAX_SIZE=2M"});
     rig stuck(GetParam(), 4 * mib);
     rig running(GetParam());

@@ -218,7 +218,9 @@ void detect_among_foreign_events()
     const ucp_stack ucp;
     const app_buffer source(ze_device, 3000);
     const auto expect_true_type = [&](const app_buffer& buffer) {
-        EXPECT_EQ(type_seen_by(ucp, buffer), memory_type(buffer.place().kind)) << buffer.place();
+        // Shared memory that migrates is kept from UCP's memcpy.
+        const memory_kind seen = buffer.place().on_gpu() ? ze_device : buffer.place().kind;
+        EXPECT_EQ(type_seen_by(ucp, buffer), memory_type(seen)) << buffer.place();
         EXPECT_OK(ucp.wait_all({ucp.receive(buffer), ucp.send(source)}));
         EXPECT_HOLDS(buffer, source);
     };

@@ -54,6 +54,10 @@ struct rig : uct_stack {
 void post_flush(const uct_stack& uct, uct_ep_h ep, counted_completion& completion);
 ucs_status_t flush_interface(const uct_stack& uct);
 
+/// Without the check of rings, copies are submitted behind our own that are held or slow, and the
+/// simulator lets them overtake.
+inline const variable_list unchecked_rings{"UCX_ZE_RING_CHECK=n"};
+
 /// Makes every call of a driver function fail, until destroyed.
 class broken_call
 {

@@ -312,7 +312,7 @@ ucs_status_t field_access::through_mock(const app_buffer& local,
         listener.reset();
         message question = importer->receive().content();
         for (; question.type != message_type::fetch; question = importer->receive().content()) {
-            if (question.type == message_type::probe) {
+            if (question.type != message_type::release) {
                 importer->send(owner.ask(question));
             }
         }

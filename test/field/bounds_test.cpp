@@ -2,7 +2,9 @@
 #include "test/field/field.h"
 
 #include <malloc.h>
+
 #include <sys/resource.h>
+#include <thread>
 #include <unistd.h>
 
 #include <fstream>
@@ -260,7 +262,7 @@ TEST_F(field_bounds, an_importer_that_is_owed_many_revocations_keeps_its_connect
     for (const offer& chunk : freed) {
         here.free(chunk);
     }
-    wait_until("the frees", [&] { return event_count("frees_noticed") >= freed.size(); });
+    std::this_thread::sleep_for(1s); // chunks of a pool are dropped once they have been idle
     in_threads(2, [&](int index) {
         if (index == 0) { // the request is there when it wakes
             importer.call([=](site& there) { EXPECT_EQ(there.fetch(kept), "copy"); });

@@ -150,18 +150,38 @@ TEST_F(field_drivers, a_neighbour_freed_during_an_export_never_sends_another_fil
     EXPECT_TRUE(files);
 }
 
-TEST_F(field_drivers, compressed_memory_is_staged)
+TEST_F(field_drivers, compressed_memory_is_imported_where_handles_say_so_and_else_relayed)
 {
-    on_two_ranks_with({"ZESIM_COMPRESSED=y"}, [](peer_channel& channel, int rank) {
-        conversation talk(channel, rank);
-        for (const operation how : all_operations) {
-            EXPECT_EQ(talk.move(how, {first_card, unpooled}).by_copy, 2 * unpooled);
-        }
-        expect_logged_by_a_rank(channel, "wrong data", "compresses memory");
-    });
+    for (const std::string handles : {"opaque", "offset"}) {
+        TRACE(handles << " handles");
+        on_two_ranks_with({"ZESIM_CARDS=1", "ZESIM_HANDLES=" + handles},
+                          [is_stated = handles == "opaque"](peer_channel& channel, int rank) {
+                              conversation talk(channel, rank);
+                              for (const operation how : all_operations) {
+                                  for (const size_t size : {100 * kib, 9 * mib + 1}) {
+                                      EXPECT_EQ(talk.move(how, {first_card, size}).by_ipc, size);
+                                  }
+                              }
+                              const uint64_t relays = event_count("relays");
+                              EXPECT_EQ(relays + channel.exchange(relays), is_stated ? 0U : 8U);
+                          });
+    }
 }
 
-// Intel's driver decides on compression by the devices that a process sees.
+TEST_F(field_drivers, compressed_memory_is_relayed_to_a_card_that_its_owner_cannot_see)
+{
+    on_two_ranks_with({"ZE_AFFINITY_MASK=0"},
+                      [](peer_channel& channel, int rank) {
+                          conversation talk(channel, rank);
+                          for (const operation how : all_operations) {
+                              EXPECT_EQ(talk.move(how, {first_card, unpooled}).by_ipc, unpooled);
+                          }
+                          const uint64_t relays = event_count("relays");
+                          EXPECT_EQ(relays + channel.exchange(relays), 4U);
+                      },
+                      {"ZE_AFFINITY_MASK=1"});
+}
+
 TEST_F(field_drivers, one_peers_compression_says_nothing_about_anothers)
 {
     remote_site plain;
@@ -171,10 +191,21 @@ TEST_F(field_drivers, one_peers_compression_says_nothing_about_anothers)
         if (plain_first) {
             here.fetch(plain.share(first_card, unpooled));
         }
-        EXPECT_EQ(here.try_unpack(compressing.share(first_card, unpooled)), UCS_ERR_UNREACHABLE);
-        expect_logged_once("wrong data", "compresses memory");
-        EXPECT_EQ(here.fetch(plain.share(first_card, unpooled)), "copy");
+        here.fetch(compressing.share(first_card, unpooled));
+        here.fetch(plain.share(first_card, unpooled));
+        EXPECT_EQ(event_count("relays"), 1U);
     }
+}
+
+TEST_F(field_drivers, compression_on_a_family_that_should_have_none_fails_the_probe)
+{
+    on_two_ranks_with(
+        {"ZESIM_PROFILE=pvc", "ZESIM_COMPRESSED=y", "UCX_ZE_CPU_MAP=n"},
+        [](peer_channel& channel, int rank) {
+            conversation talk(channel, rank);
+            EXPECT_EQ(talk.move(operation::tag, {first_card, unpooled}).by_copy, 2 * unpooled);
+            expect_logged_by_a_rank(channel, "wrong data", "update the driver");
+        });
 }
 
 TEST_F(field_drivers, cards_of_separate_driver_handles_are_joined_through_the_host)

@@ -1,37 +1,10 @@
-// Runs under mpirun with two ranks, each of which runs every test.
-#include "test/support/support.h"
-
-#define OMPI_SKIP_MPICXX
-#include <mpi.h>
+// Messages and one-sided operations through MPI.
+#include "test/mpi/ranks.h"
 
 namespace ucxze::test
 {
 namespace
 {
-
-int rank = 0;
-
-uint64_t from_rank(int root, uint64_t value)
-{
-    MPI_Bcast(&value, 1, MPI_UINT64_T, root, MPI_COMM_WORLD);
-    return value;
-}
-
-uint64_t on_both_ranks(uint64_t value)
-{
-    return from_rank(0, value) + from_rank(1, value);
-}
-
-int count_of(const app_buffer& buffer)
-{
-    return static_cast<int>(buffer.size());
-}
-
-/// Each rank takes its own device where there are two.
-memory_place own(memory_kind kind)
-{
-    return {kind, rank == 0 ? 0 : other_device()};
-}
 
 /// From rank 0 to rank 1. Returns the bytes that ze_ipc carried.
 uint64_t expect_message(kind_pair pair, size_t size)

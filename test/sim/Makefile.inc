@@ -19,9 +19,11 @@ test_sim_libfront_la_SOURCES = \
 	test/sim/front/drivers.cpp \
 	test/sim/front/events.cpp \
 	test/sim/front/events.h \
-	test/sim/front/host_imports.cpp \
+	test/sim/front/extensions.cpp \
 	test/sim/front/memory.cpp \
 	test/sim/front/memory.h \
+	test/sim/front/migration.cpp \
+	test/sim/front/migration.h \
 	test/sim/front/ranges.cpp \
 	test/sim/front/ranges.h \
 	test/sim/front/resolve.cpp \
@@ -66,4 +68,4 @@ test_sim_sim_tests_SOURCES = \
 	test/sim/machine_tests.cpp \
 	test/sim/memory_tests.cpp
 test_sim_sim_tests_LDADD = -lze_loader -lgtest_main -lgtest
-$(test_sim_sim_tests_OBJECTS): CXXFLAGS += $(QUICK_CXXFLAGS)
+$(test_sim_sim_tests_OBJECTS): CXXFLAGS += $(quick_cxxflags)

@@ -32,22 +32,26 @@ struct modes {
     bool deny_pidfd = false;      ///< opaque opens cannot fetch another process's fd
     bool spec_contexts = false;   ///< another context's memory is unknown
     bool pools = true;       ///< device allocations up to 1 MiB share an id and an fd; not `legacy`
-    bool park_freed = false; ///< a freed block resolves, with its old id, until reissued
+    bool park_freed = false; ///< a freed block resolves, and is reissued with its old id
     bool reuse_addresses = true; ///< off: device addresses are ever new
-    bool compressed = false;     ///< raw mappings and plain dma-buf imports show garbage
-    bool split_tiles = false;    ///< a root device's allocation exports only its first half
-    bool refuse_export = false;  ///< allocations made meanwhile can never be exported
-    bool refuse_import = false;  ///< of another card's memory
-    bool refuse_mmap = false;    ///< exported fds cannot be mapped for writing
-    bool fail_pci = false;       ///< zeDevicePciGetPropertiesExt fails
-    bool cpu_copies = true;      ///< some small copies finish inside an immediate append
-    bool host_scope = true;      ///< seeing a copy end without a HOST-scope signal is a violation
-    bool stale_peers = false;    ///< a free leaves mappings on cards outside the freeing context
-    bool log_copies = true;      ///< the log keeps the first 65536 copies after each take
+    /// Raw mappings and dma-buf imports show garbage where data compresses. On `bmg` this starts on
+    /// unless a visible card has a peer.
+    bool compressed = false;
+    bool split_tiles = false;   ///< a root device's allocation exports only its first half
+    bool refuse_export = false; ///< allocations made meanwhile can never be exported
+    bool refuse_import = false; ///< of another card's memory
+    bool refuse_mmap = false;   ///< exported fds cannot be mapped for writing
+    bool fail_pci = false;      ///< zeDevicePciGetPropertiesExt fails
+    bool cpu_copies = true;     ///< some small copies finish inside an immediate append
+    bool host_scope = true;     ///< seeing a copy end without a HOST-scope signal is a violation
+    bool stale_peers = false;   ///< a free leaves mappings on cards outside the freeing context
+    bool log_copies = true;     ///< the log keeps the first 65536 copies after each take
+    bool others_hang = false; ///< another queue has hung: each device's status says that it is lost
     bool abort_on_violation = false;
     peer_access peer = peer_access::works; ///< between cards
     int faulty_card = -1; ///< `peer` and `refuse_import` strike only pairs with this card; -1: all
     uint64_t delay_us = 20; ///< each command takes a seeded random time up to this
+    uint64_t query_us = 0;  ///< between a pointer query's lookup and its reading of the record
     uint64_t capacity = 0;  ///< bytes of memory on each tile, for this process; takes K, M and G
 };
 

@@ -62,7 +62,12 @@ byte_vector pattern(uint64_t seed, size_t size)
     byte_vector bytes(size + word_size);
     const uint64_t start = mix(mix(seed) + 1);
     for (size_t offset = 0; offset < size; offset += word_size) {
-        const uint64_t word = mix(start + offset);
+        // Every fourth stretch is a run of one byte, which a GPU would compress.
+        constexpr size_t stretch = 192;
+        constexpr uint64_t every_byte = 0x0101010101010101;
+        const uint64_t word = offset / stretch % 4 == 1
+                                  ? mix(start + offset / stretch) % 256 * every_byte
+                                  : mix(start + offset);
         std::memcpy(&bytes[offset], &word, word_size);
     }
     bytes.resize(size);
@@ -149,7 +154,7 @@ std::string app_buffer::mismatch(const byte_vector& expected) const
 
 void app_buffer::store(uint8_t* where, const byte_vector& bytes)
 {
-    if (place_.kind == memory_kind::ze_device) {
+    if (place_.on_gpu()) {
         write_device(place_.device, where, bytes.data(), bytes.size());
     } else {
         std::copy(bytes.begin(), bytes.end(), where);
@@ -158,12 +163,29 @@ void app_buffer::store(uint8_t* where, const byte_vector& bytes)
 
 byte_vector app_buffer::load(const uint8_t* where, size_t size) const
 {
-    if (place_.kind != memory_kind::ze_device) {
+    if (!place_.on_gpu()) {
         return {where, where + size};
     }
     byte_vector bytes(size);
     read_device(place_.device, bytes.data(), where, size);
     return bytes;
+}
+
+bare_buffer::bare_buffer(int device, size_t size)
+    : device_(device), memory_(allocate({memory_kind::ze_device, device}, size)), size_(size)
+{
+}
+
+void bare_buffer::fill(uint64_t seed) const
+{
+    write_device(device_, data(), pattern(seed, size_).data(), size_);
+}
+
+std::string bare_buffer::mismatch(uint64_t seed) const
+{
+    byte_vector bytes(size_);
+    read_device(device_, bytes.data(), data(), size_);
+    return difference(bytes, pattern(seed, size_));
 }
 
 } // namespace ucxze::test

@@ -50,6 +50,7 @@ std::string difference(const byte_vector& actual, const byte_vector& expected);
 using allocation = std::shared_ptr<void>;
 allocation allocate(memory_place place, size_t size);
 
+/// Shared memory is read and written by an engine, and so stays on its device.
 class app_buffer
 {
 public:
@@ -67,6 +68,9 @@ public:
     uint8_t* data() const { return base() + lead_; }
     uint64_t address() const { return reinterpret_cast<uintptr_t>(data()); }
     bool contains(const void* pointer) const { return pointer >= data() && pointer < end(); }
+
+    /// Brings shared memory to the host, until the next call that reads or writes it.
+    void touch() const { static_cast<void>(*static_cast<volatile uint8_t*>(base())); }
 
     void fill(uint64_t seed = fresh_seed());
     void write(const byte_vector& bytes, size_t offset = 0);
@@ -87,6 +91,25 @@ private:
     size_t lead_;
     size_t size_;
     uint64_t seed_ = 0;
+};
+
+/// A whole device allocation, with no guards between its bytes and what the driver puts beside
+/// them.
+class bare_buffer
+{
+public:
+    bare_buffer(int device, size_t size);
+
+    void* data() const { return memory_.get(); }
+    size_t size() const { return size_; }
+
+    void fill(uint64_t seed) const;
+    std::string mismatch(uint64_t seed) const;
+
+private:
+    int device_;
+    allocation memory_;
+    size_t size_;
 };
 
 /// `expected` is a seed, bytes, or the buffer whose own pattern was copied.

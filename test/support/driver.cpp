@@ -1,7 +1,9 @@
 #include "test/support/driver.h"
 
+#include "base/extensions.h"
 #include "test/stub/counters.h"
 #include "test/support/gpu.h"
+#include "test/support/process.h"
 
 #include <mutex>
 
@@ -43,6 +45,25 @@ bool compute_moves_bytes()
 {
     const auto* stub = gpu_stub::find_counters();
     return stub == nullptr || stub->runs_builtin_kernels;
+}
+
+bool may_compress()
+{
+    if (simulator() != nullptr) {
+        return simulator()->get_modes().compressed;
+    }
+    constexpr unsigned xe2 = 20;
+    ip_version_properties ip;
+    ze_device_properties_t properties{};
+    properties.stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES;
+    properties.pNext = &ip;
+    CHECKED(zeDeviceGetProperties(devices().front().handle, &properties));
+    return ip.architecture() >= xe2;
+}
+
+bool queues_can_wait()
+{
+    return compute_moves_bytes() && !variable("ZE_ENABLE_ALT_DRIVERS").ends_with("libze_cuda.so");
 }
 
 std::vector<std::string> take_driver_faults()

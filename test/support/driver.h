@@ -37,6 +37,17 @@ public:
 bool bytes_were_moved();
 bool compute_moves_bytes();
 
+/// Whether the driver may compress the application's device memory, so that no other card sees it.
+bool may_compress();
+
+/// The i915 stub runs past a wait for an event, and the CUDA back end refuses one.
+bool queues_can_wait();
+
+#define SKIP_UNLESS_QUEUES_CAN_WAIT()                                                              \
+    if (!::ucxze::test::queues_can_wait()) {                                                       \
+        GTEST_SKIP() << "needs queues that can wait for the host";                                 \
+    }
+
 /// What the driver holds against this test; prepares it for the next.
 std::vector<std::string> take_driver_faults();
 

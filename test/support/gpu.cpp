@@ -198,4 +198,47 @@ void read_device(int device, void* destination, const void* source, size_t size)
     copy(device, destination, source, size, false);
 }
 
+blocked_engines::blocked_engines()
+{
+    for (const gpu_device& gpu : devices()) {
+        block(gpu);
+    }
+}
+
+void blocked_engines::block(const gpu_device& gpu)
+{
+    const ze_event_pool_desc_t pool{ZE_STRUCTURE_TYPE_EVENT_POOL_DESC, nullptr,
+                                    ZE_EVENT_POOL_FLAG_HOST_VISIBLE, 1};
+    const ze_event_desc_t event{ZE_STRUCTURE_TYPE_EVENT_DESC, nullptr, 0, ZE_EVENT_SCOPE_FLAG_HOST,
+                                ZE_EVENT_SCOPE_FLAG_HOST};
+    CHECKED(zeEventPoolCreate(gpu.context, &pool, 0, nullptr, &pools_.emplace_back()));
+    CHECKED(zeEventCreate(pools_.back(), &event, &events_.emplace_back()));
+    ze_command_queue_desc_t queue{};
+    queue.stype = ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC;
+    queue.mode = ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS;
+    for (; queue.ordinal < gpu.groups.size(); ++queue.ordinal) {
+        const ze_command_list_desc_t list{ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC, nullptr,
+                                          queue.ordinal, 0};
+        for (queue.index = 0; queue.index < gpu.groups[queue.ordinal].numQueues; ++queue.index) {
+            CHECKED(zeCommandQueueCreate(gpu.context, gpu.handle, &queue, &queues_.emplace_back()));
+            CHECKED(zeCommandListCreate(gpu.context, gpu.handle, &list, &lists_.emplace_back()));
+            CHECKED(zeCommandListAppendWaitOnEvents(lists_.back(), 1, &events_.back()));
+            CHECKED(zeCommandListClose(lists_.back()));
+            CHECKED(zeCommandQueueExecuteCommandLists(queues_.back(), 1, &lists_.back(), nullptr));
+        }
+    }
+}
+
+blocked_engines::~blocked_engines()
+{
+    std::ranges::for_each(events_, zeEventHostSignal);
+    for (size_t index = 0; index < queues_.size(); ++index) {
+        zeCommandQueueSynchronize(queues_[index], UINT64_MAX);
+        zeCommandListDestroy(lists_[index]);
+        zeCommandQueueDestroy(queues_[index]);
+    }
+    std::ranges::for_each(events_, zeEventDestroy);
+    std::ranges::for_each(pools_, zeEventPoolDestroy);
+}
+
 } // namespace ucxze::test

@@ -33,4 +33,23 @@ bool is_application_context(ze_context_handle_t context);
 void write_device(int device, void* destination, const void* source, size_t size);
 void read_device(int device, void* destination, const void* source, size_t size);
 
+/// An application's queue that waits for an event, on every engine of every device, until
+/// destroyed. The functions above would wait behind it.
+class blocked_engines
+{
+public:
+    blocked_engines();
+    ~blocked_engines();
+    blocked_engines(const blocked_engines&) = delete;
+    blocked_engines& operator=(const blocked_engines&) = delete;
+
+private:
+    void block(const gpu_device& gpu);
+
+    std::vector<ze_event_pool_handle_t> pools_;
+    std::vector<ze_event_handle_t> events_;
+    std::vector<ze_command_queue_handle_t> queues_;
+    std::vector<ze_command_list_handle_t> lists_;
+};
+
 } // namespace ucxze::test

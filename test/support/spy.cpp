@@ -60,9 +60,14 @@ bool on_watched_thread()
     });
 }
 
-void count_query(ze_context_handle_t context, size_t sightings::*counter)
+void count_query(ze_context_handle_t context, const void* pointer, size_t sightings::*counter)
 {
-    if (on_watched_thread() && !is_application_context(context)) {
+    if (!locked([](spy_state& state) { return state.recording; }) ||
+        is_application_context(context)) {
+        return;
+    }
+    locked([pointer](spy_state& state) { state.seen.queried.push_back(pointer); });
+    if (on_watched_thread()) {
         count(counter);
     }
 }
@@ -298,14 +303,14 @@ ze_result_t zeMemGetAllocProperties(ze_context_handle_t context, const void* poi
                                     ze_memory_allocation_properties_t* properties,
                                     ze_device_handle_t* device)
 {
-    count_query(context, &sightings::property_queries);
+    count_query(context, pointer, &sightings::property_queries);
     return NEXT_DEFINITION(zeMemGetAllocProperties)(context, pointer, properties, device);
 }
 
 ze_result_t zeMemGetAddressRange(ze_context_handle_t context, const void* pointer, void** base,
                                  size_t* size)
 {
-    count_query(context, &sightings::range_queries);
+    count_query(context, pointer, &sightings::range_queries);
     return NEXT_DEFINITION(zeMemGetAddressRange)(context, pointer, base, size);
 }
 

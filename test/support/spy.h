@@ -34,7 +34,8 @@ struct seen_copy {
 
 struct sightings {
     std::vector<seen_copy> copies;
-    std::vector<engine_id> queues; ///< queues and immediate lists that were created
+    std::vector<engine_id> queues;    ///< queues and immediate lists that were created
+    std::vector<const void*> queried; ///< the pointers that any thread has asked about
     size_t lists = 0;
     size_t events = 0;
     size_t imports = 0;

@@ -1,5 +1,6 @@
 #include "test/support/traffic.h"
 
+#include "test/support/driver.h"
 #include "test/support/process.h"
 
 #include <ucs/vfs/base/vfs_obj.h>
@@ -43,7 +44,8 @@ bool is_allowed(route_id route, memory_place destination, memory_place source, s
             return either_is(memory_kind::pageable);
         }
         return !can_reach(source.device, destination.device) ||
-               (either_is(memory_kind::ze_managed) && source.device != destination.device);
+               ((either_is(memory_kind::ze_managed) || may_compress()) &&
+                source.device != destination.device);
     case route_id::host:
         break;
     }
@@ -63,7 +65,11 @@ std::string misplaced_copies(const std::vector<seen_copy>& copies, copy_side des
         }
         const memory_place host(memory_kind::ze_host);
         const placement expected(staged && reads ? host : to, staged && !reads ? host : from);
-        if (copy.engine.device != expected.device || copy.engine.group() != expected.group) {
+        // Only its own card can reach compressed memory.
+        const bool may_swap = may_compress() && to.on_gpu() && from.on_gpu() && !staged;
+        if ((copy.engine.device != expected.device &&
+             !(may_swap && copy.engine.device == to.device)) ||
+            copy.engine.group() != expected.group) {
             return "a copy ran on group " + std::to_string(copy.engine.ordinal) + " of device " +
                    std::to_string(copy.engine.device) + ", not on a " +
                    (expected.group == engine_group::compute ? "compute" : "copy-only") +

@@ -170,15 +170,6 @@ TEST_F(host_abi, the_base_interface_has_the_same_head_and_size)
     expect_among(real.members, ours.members);
 }
 
-TEST_F(host_abi, a_relocation_patch_matches_libucm)
-{
-    const layout ours = LAYOUT(abi::reloc_patch, "ucm_reloc_patch_t", AT(symbol), AT(value),
-                               AT(prev_value), AT(list), AT(blacklist));
-    const layout real = real_layout(library_of("ucm_reloc_modify"), ours.type);
-    EXPECT_EQ(real.size, ours.size);
-    EXPECT_EQ(real.members, ours.members);
-}
-
 TEST_F(host_abi, operations_have_the_same_numbers)
 {
     const std::string text = pahole(uct_library(), "uct_ep_operation_t");

@@ -79,7 +79,8 @@ void survey_devices(report& findings, const node& gpus)
     }
 }
 
-route route_between(runtime& host, const place& from, const place& to, size_t bytes)
+// For an application's allocations; shared memory is taken to be on its device.
+route route_between(runtime& host, place from, place to, size_t bytes)
 {
     const auto is_mapped = [&host](const place& side) {
         return side.kind != memory_kind::device || host.probed.can_map(*side.owner);
@@ -87,10 +88,14 @@ route route_between(runtime& host, const place& from, const place& to, size_t by
     route_facts facts{.cpu_mapped = suits_cpu_map(from, to, bytes, host.config) &&
                                     is_mapped(from) && is_mapped(to)};
     if (crosses_cards(from, to)) {
+        for (place* side : {&from, &to}) {
+            side->may_be_compressed = side->kind == memory_kind::device &&
+                                      host.probed.compression_of(*side->owner) != compression::none;
+        }
         const device& user = engine_device(from, to);
         const place& far = from.owner == &user ? to : from;
-        facts.peers_reach =
-            far.kind == memory_kind::device && host.probed.reaches(user, *far.owner);
+        facts.peers_reach = far.kind == memory_kind::device && !far.may_be_compressed &&
+                            host.probed.reaches(user, *far.owner);
     }
     return choose_route(from, to, bytes, facts, host.config);
 }

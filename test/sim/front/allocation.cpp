@@ -5,6 +5,7 @@
 #include <bit>
 #include <chrono>
 #include <thread>
+#include <utility>
 
 namespace zesim
 {
@@ -47,15 +48,12 @@ void allocate_device(ze_context_handle_t handle, const ze_device_mem_alloc_desc_
                 find_extension<void>(chain, ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC) !=
                     nullptr,
             ZE_RESULT_ERROR_UNSUPPORTED_SIZE);
-    const auto* hint = find_extension<ze_memory_compression_hints_ext_desc_t>(
-        chain, ZE_STRUCTURE_TYPE_MEMORY_COMPRESSION_HINTS_EXT_DESC);
+    // As on a B580, the hint to leave memory uncompressed is ignored.
     const bool for_export =
         find_extension<void>(chain, ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_DESC) != nullptr;
-    const bool plain =
-        hint != nullptr && (hint->flags & ZE_MEMORY_COMPRESSION_HINTS_EXT_FLAG_UNCOMPRESSED) != 0;
     const std::lock_guard lock(memory().mutex);
     *pointer = memory().allocate_device(
-        owner, home, {size, alignment, !for_export, mode().compressed && !plain});
+        owner, home, {size, alignment, !for_export, mode().compressed && !for_export});
 }
 
 void allocate_host(ze_context_handle_t handle, const ze_host_mem_alloc_desc_t* description,
@@ -81,11 +79,29 @@ void allocate_shared(ze_context_handle_t handle, const ze_device_mem_alloc_desc_
     *pointer = memory().allocate_host(owner, home, ZE_MEMORY_TYPE_SHARED, size, alignment);
 }
 
-void free_memory(ze_context_handle_t handle, void* pointer)
+void call_free_callback(const context& owner, const void* pointer)
+{
+    std::unique_lock lock(memory().mutex);
+    block* whole = memory().find(owner, pointer);
+    const free_callback wanted =
+        whole != nullptr ? std::exchange(whole->on_free, {}) : free_callback{};
+    lock.unlock();
+    if (wanted.function != nullptr) {
+        wanted.function(wanted.argument);
+    }
+}
+
+void free_silently(ze_context_handle_t handle, void* pointer)
 {
     require(pointer != nullptr, ZE_RESULT_ERROR_INVALID_NULL_POINTER);
     const std::lock_guard lock(memory().mutex);
     memory().free(context::of(handle), pointer);
+}
+
+void free_memory(ze_context_handle_t handle, void* pointer)
+{
+    call_free_callback(context::of(handle), pointer);
+    free_silently(handle, pointer);
 }
 
 bool in_use(const context& owner, const void* pointer)
@@ -98,14 +114,27 @@ bool in_use(const context& owner, const void* pointer)
     return allocation != nullptr && allocation->second.users != 0;
 }
 
-/// Both policies wait.
+/// Both policies wait. A deferred free skips the callback.
 void free_by_policy(ze_context_handle_t handle, const ze_memory_free_ext_desc_t* description,
                     void* pointer)
 {
     while (given(description).freePolicy != 0 && in_use(context::of(handle), pointer)) {
         std::this_thread::sleep_for(std::chrono::microseconds(100));
     }
-    free_memory(handle, pointer);
+    const bool is_deferred =
+        description->freePolicy == ZE_DRIVER_MEMORY_FREE_POLICY_EXT_FLAG_DEFER_FREE;
+    (is_deferred ? free_silently : free_memory)(handle, pointer);
+}
+
+/// Intel's driver drops its lock before it reads the record that it has found.
+void read_record(block* found, std::shared_lock<table_lock>& lock)
+{
+    if (found != nullptr) {
+        ++found->readers;
+        lock.unlock();
+        std::this_thread::sleep_for(std::chrono::microseconds(mode().query_us));
+        --found->readers;
+    }
 }
 
 void describe(const block* found, ze_memory_allocation_properties_t& properties,
@@ -130,8 +159,10 @@ void get_properties(ze_context_handle_t handle, const void* pointer,
     auto* exported = find_extension<ze_external_memory_export_fd_t>(
         given(properties).pNext, ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_FD);
     if (exported == nullptr) {
-        const std::shared_lock lock(memory().mutex);
-        describe(memory().find(asker, pointer), *properties, home);
+        std::shared_lock lock(memory().mutex);
+        block* found = memory().find(asker, pointer);
+        describe(found, *properties, home);
+        read_record(found, lock);
         return;
     }
     const std::lock_guard lock(memory().mutex);
@@ -146,16 +177,21 @@ void get_properties(ze_context_handle_t handle, const void* pointer,
 
 ze_result_t get_range(ze_context_handle_t handle, const void* pointer, void** base, size_t* size)
 {
-    const std::shared_lock lock(memory().mutex);
+    std::shared_lock lock(memory().mutex);
     block* found = memory().find(context::of(handle), pointer);
     std::pair<uintptr_t, size_t> range{};
     if (found != nullptr && found->kind != block::origin::pool) {
         range = {found->base, found->size};
     } else if (found != nullptr) {
-        if (const auto* part = find_range(found->chunks, reinterpret_cast<uintptr_t>(pointer))) {
-            range = {part->first, part->second.size};
+        // A chunk answers for its padding too, with a range that ends before it.
+        const auto address = reinterpret_cast<uintptr_t>(pointer);
+        const auto above = found->chunks.upper_bound(address);
+        if (above != found->chunks.begin()) {
+            const auto& [start, part] = *std::prev(above);
+            range = {start, address - start < round_up(part.size, chunk_step) ? part.size : 0};
         }
     }
+    read_record(found, lock);
     if (range.second == 0) {
         return mode().handles == handle_form::legacy ? ZE_RESULT_ERROR_UNKNOWN : address_not_found;
     }

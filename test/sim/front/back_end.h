@@ -3,6 +3,7 @@
 #pragma once
 
 #include "devices.h"
+#include "migration.h"
 
 #include <memory>
 
@@ -52,8 +53,9 @@ struct piece {
 
 struct operand {
     std::vector<piece> pieces;
-    bool cpu_reachable = false; ///< by the driver's own shortcut for small copies
-    bool garbled = false;       ///< behind a peer link that corrupts
+    bool cpu_reachable = false;           ///< by the driver's own shortcut for small copies
+    bool garbled = false;                 ///< behind a peer link that corrupts
+    migrating_memory* migrates = nullptr; ///< `pieces` then lie in its device copy
 };
 
 /// Calls copy(to, from, size) for each stretch that lies in one piece of both operands.
@@ -124,6 +126,14 @@ struct engine_address {
     uint32_t index;
     bool immediate;
     bool in_order;
+    bool low_priority;
+
+    /// Streams on one ring start their commands in the order of submission.
+    bool shares_ring_with(const engine_address& other) const
+    {
+        return device == other.device && group == other.group && index == other.index &&
+               (kind != engine_kind::compute || low_priority == other.low_priority);
+    }
 };
 
 /// A queue or an immediate list. Only `wait` may be called from several threads.

@@ -54,7 +54,7 @@ inline void enforce_unused(const use_count& users, const char* misuse)
 
 /// The structure of the given type in a pNext chain, or null.
 template <typename T>
-T* find_extension(const void* chain, ze_structure_type_t type)
+T* find_extension(const void* chain, uint32_t type)
 {
     auto* link = static_cast<const ze_base_desc_t*>(chain);
     // The bytes are compared since newer callers pass types that our enumeration lacks.

@@ -253,13 +253,16 @@ submitter::submitter(ze_context_handle_t owner, ze_device_handle_t where, uint32
     enforce(place.owner == home.owner, "the device belongs to another driver");
     const auto groups = place.groups();
     require(group < groups.size() && index < groups[group].queues);
-    engine = {place.place, groups[group].kind, group, index, false, false};
+    engine = {place.place, groups[group].kind, group, index, false, false, false};
 }
 
 void submitter::open(const ze_command_queue_desc_t& description, bool immediate)
 {
     engine.immediate = immediate;
     engine.in_order = immediate && (description.flags & in_order_queue) != 0;
+    // A root device over tiles has no second compute ring.
+    engine.low_priority =
+        description.priority == ZE_COMMAND_QUEUE_PRIORITY_PRIORITY_LOW && engine.device.tile >= 0;
     synchronous = description.mode == ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS;
     work = back_end::make_stream(engine);
 }
@@ -269,6 +272,7 @@ void submitter::resolve_operands(const command& what)
     for (operand* each : {&destination, &source}) {
         each->pieces.clear();
         each->garbled = false;
+        each->migrates = nullptr;
     }
     if (what.destination != nullptr) {
         resolve(home, engine.device.card, what.destination, what.size, true, destination);
@@ -281,6 +285,11 @@ void submitter::resolve_operands(const command& what)
 void submitter::submit(const command& what, use_count* list)
 {
     resolve_operands(what);
+    for (const operand* each : {&destination, &source}) {
+        if (each->migrates != nullptr) {
+            each->migrates->move_to_device();
+        }
+    }
     work->submit(what, destination, source, list);
 }
 

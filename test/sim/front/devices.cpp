@@ -41,6 +41,12 @@ void get_subdevices(ze_device_handle_t parent, uint32_t* count, ze_device_handle
     list(device::of(parent).subdevices, count, handles);
 }
 
+void get_root(ze_device_handle_t tile, ze_device_handle_t* handle)
+{
+    device* root = device::of(tile).root;
+    given(handle) = root != nullptr ? root->handle() : nullptr;
+}
+
 void get_properties(ze_device_handle_t handle, ze_device_properties_t* properties)
 {
     const device& self = device::of(handle);
@@ -51,11 +57,17 @@ void get_properties(ze_device_handle_t handle, ze_device_properties_t* propertie
     p.vendorId = intel;
     p.deviceId = machine.pci_id;
     p.flags = (machine.integrated ? ZE_DEVICE_PROPERTY_FLAG_INTEGRATED : 0) |
-              (self.is_subdevice ? ZE_DEVICE_PROPERTY_FLAG_SUBDEVICE : 0);
-    p.subdeviceId = self.is_subdevice ? self.place.tile : 0;
+              (self.root != nullptr ? ZE_DEVICE_PROPERTY_FLAG_SUBDEVICE : 0);
+    p.subdeviceId = self.root != nullptr ? self.place.tile : 0;
     p.maxMemAllocSize = mode().capacity;
     p.uuid = uuid_of(self.place);
     std::snprintf(p.name, sizeof p.name, "%s", machine.name.c_str());
+    struct ip_version : ze_base_properties_t {
+        uint32_t version;
+    };
+    if (auto* ip = find_extension<ip_version>(p.pNext, 0x1000f)) {
+        ip->version = machine.architecture << 22;
+    }
 }
 
 void get_groups(ze_device_handle_t handle, uint32_t* count,
@@ -89,7 +101,9 @@ void get_memory_access(ze_device_handle_t, ze_device_memory_access_properties_t*
 {
     given(properties).hostAllocCapabilities = ZE_MEMORY_ACCESS_CAP_FLAG_RW;
     properties->deviceAllocCapabilities = ZE_MEMORY_ACCESS_CAP_FLAG_RW;
-    properties->sharedSingleDeviceAllocCapabilities = ZE_MEMORY_ACCESS_CAP_FLAG_RW;
+    const bool is_concurrent = !config().machine.migrates && !config().machine.integrated;
+    properties->sharedSingleDeviceAllocCapabilities =
+        ZE_MEMORY_ACCESS_CAP_FLAG_RW | (is_concurrent ? ZE_MEMORY_ACCESS_CAP_FLAG_CONCURRENT : 0);
     properties->sharedCrossDeviceAllocCapabilities = 0;
     properties->sharedSystemAllocCapabilities = 0;
 }
@@ -119,7 +133,9 @@ void get_p2p(ze_device_handle_t self, ze_device_handle_t peer, ze_device_p2p_pro
 
 ze_result_t get_status(ze_device_handle_t handle)
 {
-    return is_lost(device::of(handle).place.card) ? ZE_RESULT_ERROR_DEVICE_LOST : ZE_RESULT_SUCCESS;
+    return is_lost(device::of(handle).place.card) || mode().others_hang
+               ? ZE_RESULT_ERROR_DEVICE_LOST
+               : ZE_RESULT_SUCCESS;
 }
 
 void get_pci(ze_device_handle_t handle, ze_pci_ext_properties_t* properties)
@@ -145,7 +161,7 @@ location locate(const ze_device_uuid_t& uuid)
             config().machine.tiles > 1 ? uuid.id[uuid_tile] - 1 : 0};
 }
 
-void fill(ze_device_dditable_t& table, ze_api_version_t)
+void fill(ze_device_dditable_t& table, ze_api_version_t version)
 {
     table.pfnGet = entry<get_devices>("zeDeviceGet");
     table.pfnGetSubDevices = entry<get_subdevices>("zeDeviceGetSubDevices");
@@ -161,6 +177,7 @@ void fill(ze_device_dditable_t& table, ze_api_version_t)
     table.pfnCanAccessPeer = entry<can_access_peer>("zeDeviceCanAccessPeer");
     table.pfnGetStatus = entry<get_status>("zeDeviceGetStatus");
     table.pfnPciGetPropertiesExt = entry<get_pci>("zeDevicePciGetPropertiesExt");
+    set_newer(table, 18, version, 7, entry<get_root>("zeDeviceGetRootDevice"));
 }
 
 } // namespace zesim

@@ -17,7 +17,7 @@ struct driver : object<driver, ze_driver_handle_t> {
 struct device : object<device, ze_device_handle_t> {
     driver* owner = nullptr;
     location place;
-    bool is_subdevice = false;
+    device* root = nullptr; ///< of a sub-device
     std::vector<device*> subdevices;
 
     std::span<const queue_group> groups() const;

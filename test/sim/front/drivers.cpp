@@ -23,7 +23,7 @@ std::vector<location> top_level()
     const profile& machine = config().machine;
     std::vector<location> places;
     for (int card = 0; card < machine.cards; ++card) {
-        if (machine.tiles > 1 && !config().flat) {
+        if (machine.tiles > 1 && !config().lists_tiles()) {
             places.push_back({card, -1});
             continue;
         }
@@ -53,13 +53,13 @@ std::vector<location> apply_mask(const std::vector<location>& places)
         if (dot != std::string::npos) {
             const uint64_t tile = parse_number(name, item.substr(dot + 1));
             const auto tiles = static_cast<uint64_t>(config().machine.tiles);
-            if (tile >= tiles || (tiles > 1 && config().flat)) {
+            if (tile >= tiles || (tiles > 1 && config().lists_tiles())) {
                 continue;
             }
             place.tile = static_cast<int>(tile);
         }
         const auto same = std::find_if(chosen.begin(), chosen.end(), [&](const location& other) {
-            return config().flat ? other == place : other.card == place.card;
+            return config().lists_tiles() ? other == place : other.card == place.card;
         });
         if (same == chosen.end()) {
             chosen.push_back(place);
@@ -77,9 +77,36 @@ device* make_device(driver* owner, location place)
     made->place = place;
     for (int tile = 0; place.tile < 0 && tile < config().machine.tiles; ++tile) {
         made->subdevices.push_back(make_device(owner, {place.card, tile}));
-        made->subdevices.back()->is_subdevice = true;
+        made->subdevices.back()->root = made;
     }
     return made;
+}
+
+/// Under COMBINED, the list has tiles whose root it does not have.
+device* make_listed_device(driver* owner, location place)
+{
+    if (config().devices != hierarchy::combined || config().machine.tiles == 1) {
+        return make_device(owner, place);
+    }
+    const auto sibling = std::ranges::find_if(
+        owner->devices, [&](const device* other) { return other->place.card == place.card; });
+    const device* root =
+        sibling != owner->devices.end() ? (*sibling)->root : make_device(owner, {place.card, -1});
+    return root->subdevices[place.tile];
+}
+
+/// As Intel's driver decides on a kernel that cannot decompress.
+void choose_compression(const std::vector<location>& places)
+{
+    constexpr unsigned xe2 = 20;
+    const bool has_peers = std::ranges::any_of(places, [&](const location& other) {
+        return other.card != places.front().card &&
+               access_between(other.card, places.front().card) != peer_access::refused;
+    });
+    if (variable("ZESIM_COMPRESSED").empty()) {
+        config().now.compressed = config().machine.first_modes.compressed =
+            config().machine.architecture >= xe2 && !has_peers;
+    }
 }
 
 void init(ze_init_flags_t flags)
@@ -132,7 +159,7 @@ void get_extensions(ze_driver_handle_t, uint32_t* count, ze_driver_extension_pro
 
 void get_function(ze_driver_handle_t, const char* name, void** function)
 {
-    given(function) = find_host_import_function(&given(name));
+    given(function) = find_extension_function(&given(name));
     require(*function != nullptr);
 }
 
@@ -189,6 +216,7 @@ void set_residency(ze_context_handle_t handle, ze_device_handle_t user, void* po
 void find_devices()
 {
     const std::vector<location> places = apply_mask(top_level());
+    choose_compression(places);
     if (config().drivers == driver_layout::empty_first) {
         drivers().push_back(new driver);
     }
@@ -197,7 +225,7 @@ void find_devices()
             (config().drivers == driver_layout::per_card && places[i].card != places[i - 1].card)) {
             drivers().push_back(new driver);
         }
-        drivers().back()->devices.push_back(make_device(drivers().back(), places[i]));
+        drivers().back()->devices.push_back(make_listed_device(drivers().back(), places[i]));
     }
 }
 
@@ -216,7 +244,7 @@ void fill(ze_driver_dditable_t& table, ze_api_version_t)
     table.pfnGetExtensionProperties = entry<get_extensions>("zeDriverGetExtensionProperties");
     table.pfnGetExtensionFunctionAddress =
         entry<get_function>("zeDriverGetExtensionFunctionAddress");
-    find_host_import_function(""); // makes their names known to ZESIM_FAIL and the control
+    find_extension_function(""); // makes their names known to ZESIM_FAIL and the control
 }
 
 void fill(ze_context_dditable_t& table, ze_api_version_t)

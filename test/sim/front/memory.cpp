@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <thread>
 
 namespace zesim
 {
@@ -11,7 +12,6 @@ namespace
 
 constexpr size_t pool_size = 2 * mib;
 constexpr size_t pool_classes[] = {4 * kib, 64 * kib, mib};
-constexpr size_t chunk_step = 256;
 constexpr size_t huge_page = 2 * mib;
 constexpr size_t max_idle = 16;
 
@@ -145,7 +145,6 @@ block* memory_table::unpark(const context& owner, const device& home, const devi
     }
     block* reissued = *found;
     std::erase(idle_, reissued);
-    reissued->id = next_id_++;
     reissued->exportable = !mode().refuse_export;
     set_only_chunk(*reissued, request.size);
     return reissued;
@@ -197,6 +196,16 @@ void* memory_table::allocate_host(const context& owner, device* home, ze_memory_
                                   size_t size, size_t alignment)
 {
     const size_t length = round_up(size, host_page);
+    // Shared memory that belongs to none of several cards is plain host memory.
+    if (type == ZE_MEMORY_TYPE_SHARED && config().machine.migrates &&
+        (home != nullptr || owner.owner->devices.size() == 1)) {
+        auto both = std::make_unique<migrating_memory>(length, alignment);
+        block& added =
+            add(owner, home, block::origin::plain, reinterpret_cast<uintptr_t>(both->pages), size);
+        added.type = type;
+        added.migrates = std::move(both);
+        return added.migrates->pages;
+    }
     void* pages = map_pages(length, alignment, PROT_READ | PROT_WRITE);
     if (length >= huge_page) {
         madvise(pages, length, MADV_HUGEPAGE);
@@ -260,6 +269,12 @@ void memory_table::free(const context& owner, const void* pointer)
 
 void memory_table::remove(block& doomed)
 {
+    if (doomed.readers > 0) {
+        record_violation("a query in another thread is reading the allocation's record");
+        while (doomed.readers > 0) {
+            std::this_thread::yield();
+        }
+    }
     if (doomed.memory) {
         close_export(*doomed.memory);
         std::erase_if(dropped_handles_,
@@ -277,7 +292,7 @@ void memory_table::remove(block& doomed)
     std::erase(idle_, &doomed);
     auto node = blocks_.extract(doomed.base);
     mutex.admitting_readers([&] {
-        if (!doomed.memory) {
+        if (!doomed.memory && !doomed.migrates) {
             void* pages = reinterpret_cast<void*>(doomed.base);
             back_end::unpin(pages);
             munmap(pages, round_up(doomed.size, host_page));

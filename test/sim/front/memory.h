@@ -18,6 +18,11 @@ struct chunk {
     use_count users;
 };
 
+struct free_callback {
+    void (*function)(void*) = nullptr;
+    void* argument = nullptr;
+};
+
 /// What the driver sees as one allocation, with one id. A pool has many chunks; a parked block has
 /// none.
 struct block {
@@ -36,10 +41,16 @@ struct block {
     std::shared_ptr<storage> memory;      ///< null for host and shared memory
     std::shared_ptr<storage> second_tile; ///< continues `memory`
     size_t memory_offset = 0;
+    std::unique_ptr<migrating_memory> migrates;
+    free_callback on_free; ///< one for all of a pool's chunks
+    use_count readers;     ///< queries that have found it and dropped the lock
     std::map<uintptr_t, chunk> chunks;
     std::optional<range_allocator> room; ///< in a pool
     std::atomic<uint64_t> peers;         ///< a bit for each other card that has mapped it
 };
+
+/// Pool chunks are padded to this.
+constexpr size_t chunk_step = 512;
 
 struct device_request {
     size_t size;

@@ -42,6 +42,12 @@ size_t add_known(block& whole, uintptr_t address, size_t size, operand& result)
         }
         part.size = std::min(part.size, part.memory->size - part.offset);
     }
+    if (whole.migrates) {
+        part.offset =
+            reinterpret_cast<uintptr_t>(whole.migrates->device_copy) + address - whole.base;
+        result.migrates = whole.migrates.get();
+        result.cpu_reachable = false;
+    }
     result.pieces.push_back(part);
     result.cpu_reachable &=
         whole.kind != block::origin::import && !whole.compressed && !whole.second_tile;

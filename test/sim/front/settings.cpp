@@ -60,12 +60,14 @@ void read_modes(modes& m)
     read("ZESIM_HOST_SCOPE", m.host_scope);
     read("ZESIM_STALE_PEERS", m.stale_peers);
     read("ZESIM_LOG_COPIES", m.log_copies);
+    read("ZESIM_OTHERS_HANG", m.others_hang);
     read("ZESIM_ABORT_ON_VIOLATION", m.abort_on_violation);
     read("ZESIM_PEER", m.peer, {"works", "refused", "fails_at_append", "garbage"});
     if (variable("ZESIM_FAULTY_CARD") != "-1") {
         read("ZESIM_FAULTY_CARD", m.faulty_card, max_cards - 1);
     }
     read("ZESIM_DELAY_US", m.delay_us, UINT32_MAX);
+    read("ZESIM_QUERY_US", m.query_us, UINT32_MAX);
     read("ZESIM_CAPACITY", m.capacity);
 }
 
@@ -84,7 +86,7 @@ void read_settings()
     read("ZESIM_CARDS", s.machine.cards, max_cards);
     read("ZESIM_DRIVERS", s.drivers, {"one", "empty_first", "per_card"});
     read("ZESIM_SEED", s.seed);
-    s.flat = read_choice("ZE_FLAT_DEVICE_HIERARCHY", {"FLAT", "COMBINED", "COMPOSITE"}, 0) != 2;
+    read("ZE_FLAT_DEVICE_HIERARCHY", s.devices, {"FLAT", "COMBINED", "COMPOSITE"});
     old_api();
     read_modes(s.machine.first_modes);
     s.now = s.machine.first_modes;

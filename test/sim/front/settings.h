@@ -21,6 +21,8 @@ struct profile {
     int cards = 2;
     int tiles = 1;
     bool integrated = false;
+    unsigned architecture = 0; ///< Intel's; from 20, memory is compressed by default
+    bool migrates = false;     ///< shared memory has a copy on the host and one on the device
     ze_pci_speed_ext_t link{};
     uintptr_t first_address = 0; ///< of device memory, where the CPU faults
     std::vector<queue_group> groups;
@@ -28,13 +30,16 @@ struct profile {
 };
 
 enum class driver_layout { one, empty_first, per_card };
+enum class hierarchy { flat, combined, composite };
 
 struct settings {
     profile machine;
     driver_layout drivers = driver_layout::one;
-    bool flat = true;
+    hierarchy devices = hierarchy::flat;
     uint64_t seed = 1;
     modes now;
+
+    bool lists_tiles() const { return devices != hierarchy::composite; }
 };
 
 /// Valid once zeInit has succeeded.

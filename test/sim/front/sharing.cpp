@@ -19,9 +19,10 @@ struct __attribute__((packed)) handle_bytes {
     uint8_t kind;
     uint8_t type;
     int32_t first_fd; ///< shows whether the caller has replaced `fd` with one of its own
+    uint8_t reserved[32];
+    uint32_t seal; ///< shows whether the caller has carried the rest
     uint8_t compressed;
-    uint8_t reserved[33];
-    uint32_t seal; ///< shows whether the caller has carried every byte
+    uint8_t unused;
 };
 static_assert(sizeof(handle_bytes) == ZE_MAX_IPC_HANDLE_SIZE);
 constexpr uint32_t opaque_seal = 0x5a455349;

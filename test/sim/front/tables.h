@@ -20,7 +20,7 @@ void fill(ze_event_pool_dditable_t&, ze_api_version_t);
 void fill(ze_event_dditable_t&, ze_api_version_t);
 void fill(ze_fence_dditable_t&, ze_api_version_t);
 
-/// The zex function of that name, or null.
-void* find_host_import_function(const char* name);
+/// Intel's extension function of that name, or null.
+void* find_extension_function(const char* name);
 
 } // namespace zesim

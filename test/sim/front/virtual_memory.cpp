@@ -127,6 +127,17 @@ void set_access(ze_context_handle_t owner, const void* pointer, size_t,
     memory().live_block(context::of(owner), pointer);
 }
 
+void get_access(ze_context_handle_t, const void* pointer, size_t size,
+                ze_memory_access_attribute_t* access, size_t* reserved_size)
+{
+    const auto address = reinterpret_cast<uintptr_t>(pointer);
+    const std::shared_lock lock(memory().mutex);
+    const auto* reserved = find_range(reservations(), address);
+    require(reserved != nullptr && size <= reserved->first + reserved->second.size - address);
+    given(access) = ZE_MEMORY_ACCESS_ATTRIBUTE_READWRITE;
+    given(reserved_size) = reserved->second.size;
+}
+
 } // namespace
 
 void fill(ze_physical_mem_dditable_t& table, ze_api_version_t)
@@ -143,6 +154,7 @@ void fill(ze_virtual_mem_dditable_t& table, ze_api_version_t)
     table.pfnMap = entry<map>("zeVirtualMemMap");
     table.pfnUnmap = entry<unmap>("zeVirtualMemUnmap");
     table.pfnSetAccessAttribute = entry<set_access>("zeVirtualMemSetAccessAttribute");
+    table.pfnGetAccessAttribute = entry<get_access>("zeVirtualMemGetAccessAttribute");
 }
 
 } // namespace zesim

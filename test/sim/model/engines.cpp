@@ -48,6 +48,7 @@ struct task {
     model_stream* owner;
     use_count* list;
     bool held;
+    uint64_t sequence = 0;
 };
 
 struct model_stream : stream {
@@ -58,6 +59,7 @@ struct model_stream : stream {
 
     engine_address engine;
     std::list<task> queued;
+    int queued_waits = 0; ///< those of `queued` that wait for events
     int running = 0;
     bool dirty = false; ///< has written host memory since its last HOST-scope signal
 };
@@ -67,12 +69,19 @@ model_flag* state_of(flag* each)
     return static_cast<model_flag*>(each);
 }
 
+bool waits_for_events(const task& work)
+{
+    return !std::ranges::all_of(work.what.waits,
+                                [](flag* each) { return state_of(each)->signalled.load(); });
+}
+
 /// Everything here is guarded by model_mutex.
 struct scheduler {
     void count_users(const task&, int change);
     /// Starts whatever may start, on every stream.
     void advance();
     bool advance(model_stream&);
+    bool is_behind_a_wait(const task&) const;
     void schedule(task&&);
     void finish(task&);
     void run_due(clock::time_point horizon);
@@ -85,6 +94,7 @@ struct scheduler {
     std::vector<model_stream*> backed_up; ///< the streams with queued tasks
     uint64_t to_hold = 0;
     uint64_t pending = 0;
+    uint64_t submitted = 0;
     std::vector<copy_record> log;
     std::mt19937_64 random{config().seed};
     std::condition_variable progress;
@@ -163,6 +173,16 @@ void scheduler::schedule(task&& work)
     }
 }
 
+bool scheduler::is_behind_a_wait(const task& work) const
+{
+    return std::ranges::any_of(backed_up, [&work](const model_stream* other) {
+        return other->queued_waits > 0 && other->engine.shares_ring_with(work.owner->engine) &&
+               std::ranges::any_of(other->queued, [&work](const task& earlier) {
+                   return earlier.sequence <= work.sequence && waits_for_events(earlier);
+               });
+    });
+}
+
 bool scheduler::advance(model_stream& owner)
 {
     bool moved = false;
@@ -170,11 +190,10 @@ bool scheduler::advance(model_stream& owner)
         task& next = owner.queued.front();
         const command::type kind = next.what.kind;
         const bool drains = owner.engine.in_order || kind == command::type::barrier;
-        if ((drains && owner.running != 0) ||
-            !std::all_of(next.what.waits.begin(), next.what.waits.end(),
-                         [](flag* each) { return state_of(each)->signalled.load(); })) {
+        if ((drains && owner.running != 0) || is_behind_a_wait(next)) {
             break;
         }
+        owner.queued_waits -= next.what.waits.empty() ? 0 : 1;
         if (kind == command::type::wait || kind == command::type::reset ||
             kind == command::type::barrier) {
             finish(next);
@@ -320,6 +339,8 @@ void model_stream::submit(const command& what, const operand& destination, const
         if (queued.empty()) {
             s.backed_up.push_back(this);
         }
+        work.sequence = ++s.submitted;
+        queued_waits += what.waits.empty() ? 0 : 1;
         queued.push_back(std::move(work));
     }
     s.advance();
@@ -386,7 +407,7 @@ void engines::lose(uint64_t cards)
         if ((cards & card_bit(work.owner->engine.device.card)) == 0) {
             return false;
         }
-        work.owner->running = 0;
+        work.owner->running = work.owner->queued_waits = 0;
         s.count_users(work, -1);
         return true;
     };

@@ -5,11 +5,20 @@ namespace zesim
 namespace
 {
 
-/// Stands for both compressing and decompressing.
-void scramble(std::byte* bytes, size_t size)
+constexpr size_t line = 64;
+
+/// Stands for both compressing and decompressing. As in hardware, only data that compresses is
+/// stored differently: here, an aligned line of one byte.
+void recode(const piece& part, size_t size)
 {
-    for (size_t i = 0; i < size; ++i) {
-        bytes[i] ^= std::byte{0xa5};
+    if (!part.compressed) {
+        return;
+    }
+    std::byte* const end = part.data() + size;
+    for (std::byte* start = part.data() - part.offset % line; start < end; start += line) {
+        if (std::memcmp(start, start + 1, line - 1) == 0) {
+            std::memset(start, static_cast<int>(start[0] ^ std::byte{0xa5}), line);
+        }
     }
 }
 
@@ -17,12 +26,30 @@ void fill(const operand& destination, std::span<const std::byte> pattern)
 {
     size_t position = 0;
     for (const piece& to : destination.pieces) {
-        std::byte* bytes = to.data();
-        position = repeat(pattern, position, {bytes, to.size});
-        if (to.compressed) {
-            scramble(bytes, to.size);
-        }
+        recode(to, to.size);
+        position = repeat(pattern, position, {to.data(), to.size});
+        recode(to, to.size);
     }
+}
+
+void copy(const piece& to, const piece& from, size_t size)
+{
+    // The source is decoded aside, since another process may be reading it too.
+    std::vector<std::byte> decoded;
+    const std::byte* source = from.data();
+    if (from.compressed) {
+        const size_t lead = from.offset % line;
+        decoded.reserve(round_up(lead + size, line) + line);
+        decoded.resize(-reinterpret_cast<uintptr_t>(decoded.data()) % line);
+        const auto aligned = reinterpret_cast<uintptr_t>(decoded.data() + decoded.size());
+        decoded.insert(decoded.end(), source - lead, source - lead + round_up(lead + size, line));
+        const piece aside{nullptr, aligned + lead, size, true, nullptr};
+        recode(aside, size);
+        source = aside.data();
+    }
+    recode(to, size);
+    std::memmove(to.data(), source, size);
+    recode(to, size);
 }
 
 } // namespace
@@ -35,12 +62,7 @@ void carry_out(const command& what, const operand& destination, const operand& s
     } else if (what.kind == command::type::fill) {
         fill(destination, what.pattern);
     } else {
-        for_each_stretch(destination, source, [](const piece& to, const piece& from, size_t size) {
-            std::memmove(to.data(), from.data(), size);
-            if (to.compressed != from.compressed) {
-                scramble(to.data(), size);
-            }
-        });
+        for_each_stretch(destination, source, copy);
     }
 }
 

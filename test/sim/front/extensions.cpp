@@ -1,4 +1,4 @@
-// Intel's extension that pins the application's own pages.
+// Intel's extensions: pinning the application's own pages, and hearing of frees.
 #include "memory.h"
 #include "tables.h"
 
@@ -53,6 +53,19 @@ ze_result_t get_base(ze_driver_handle_t owner, void* pointer, void** base)
     return import != nullptr ? ZE_RESULT_SUCCESS : ZE_RESULT_ERROR_INVALID_ARGUMENT;
 }
 
+struct free_callback_description : ze_base_desc_t {
+    free_callback wanted;
+};
+
+void register_free_callback(ze_context_handle_t owner, free_callback_description* description,
+                            void* pointer)
+{
+    const std::lock_guard lock(memory().mutex);
+    block* whole = memory().find(context::of(owner), pointer);
+    require(whole != nullptr);
+    whole->on_free = given(description).wanted;
+}
+
 template <auto Function>
 std::pair<std::string_view, void*> named(const char* name)
 {
@@ -61,12 +74,16 @@ std::pair<std::string_view, void*> named(const char* name)
 
 } // namespace
 
-void* find_host_import_function(const char* name)
+void* find_extension_function(const char* name)
 {
-    for (const auto& [known, function] : {named<import_pointer>("zexDriverImportExternalPointer"),
-                                          named<release_pointer>("zexDriverReleaseImportedPointer"),
-                                          named<get_base>("zexDriverGetHostPointerBaseAddress")}) {
-        if (known == name && !old_api()) {
+    for (const auto& [known, function] :
+         {named<import_pointer>("zexDriverImportExternalPointer"),
+          named<release_pointer>("zexDriverReleaseImportedPointer"),
+          named<get_base>("zexDriverGetHostPointerBaseAddress"),
+          named<register_free_callback>("zexMemFreeRegisterCallbackExt")}) {
+        const bool is_too_new =
+            known.starts_with("zexMem") && mode().handles != handle_form::opaque;
+        if (known == name && !old_api() && !is_too_new) {
             return function;
         }
     }

@@ -1,0 +1,73 @@
+#include "base/ring.h"
+
+#include <algorithm>
+
+namespace ucxze
+{
+namespace
+{
+
+using namespace std::chrono_literals;
+
+// The longest that one call waits for a marker.
+constexpr steady::duration most_patience = 5ms;
+// Above what waking an idle engine takes on a busy host.
+constexpr steady::duration blocked_after = 20ms;
+// A program that has blocked the ring once will do so again, and should not wait each time.
+constexpr steady::duration remembered_for = 1s;
+
+} // namespace
+
+bool ring::is_idle()
+{
+    // A marker that fails counts as passed: the copy then meets the same fault, and reports it.
+    lane::copies returned;
+    markers_.retire(returned);
+    return markers_.is_idle();
+}
+
+bool ring::is_clear(uint64_t call, bool may_send)
+{
+    const bool was_on_its_way = !markers_.is_idle();
+    if (!is_idle()) {
+        return false;
+    }
+    if (sent_in_call_ == call) {
+        return true;
+    }
+    // It came back too late to be of use. Unless the ring was blocked, the engine is just slow.
+    if (was_on_its_way && !is_blocked_) {
+        patience_ = std::min(2 * patience_, most_patience);
+    }
+    if (!may_send) {
+        return false;
+    }
+    lane::copies returned;
+    markers_.add(marker_);
+    markers_.submit_waiting(returned);
+    sent_in_call_ = call;
+    is_blocked_ = false;
+    sent_at_ = steady::now();
+    while (!is_idle()) {
+        if (steady::now() - sent_at_ > patience_) {
+            return false;
+        }
+    }
+    patience_ = std::max(patience_ - patience_ / 64, least_patience);
+    return true;
+}
+
+bool ring::is_blocked()
+{
+    if (is_idle()) {
+        return false;
+    }
+    const steady::time_point now = steady::now();
+    if (now - sent_at_ > blocked_after) {
+        long_blocked_at_ = now;
+    }
+    is_blocked_ = now - long_blocked_at_ < remembered_for && now - sent_at_ > 2 * patience_;
+    return is_blocked_;
+}
+
+} // namespace ucxze

@@ -1,0 +1,41 @@
+// Says when a copy may go to a copy engine. It belongs to one interface, whose lock covers it.
+//
+// All queues of a process on one copy engine share a ring. If the application has queued a wait
+// there that it ends only after our transfer, a copy behind it deadlocks, and no submitted copy can
+// be taken back. So an empty command goes first. Once that has passed, the ring is clear until we
+// return to the application, which may then queue more.
+#pragma once
+
+#include "base/lane.h"
+
+namespace ucxze
+{
+
+class ring
+{
+public:
+    ring(engine_id engine, counters& stats) : markers_(engine, 0, stats) {}
+
+    // `call` numbers the calls into the interface. With `may_send`, sends a marker if one is
+    // needed, and waits a moment for it.
+    bool is_clear(uint64_t call, bool may_send);
+    // The marker has been held up for so long that copies should take another engine.
+    bool is_blocked();
+
+    // No marker is on its way.
+    bool is_idle();
+    steady::duration stalled_for() const { return markers_.stalled_for(); }
+
+private:
+    static constexpr steady::duration least_patience = std::chrono::microseconds(50);
+
+    lane markers_;
+    engine_copy marker_;
+    uint64_t sent_in_call_ = 0;
+    steady::time_point sent_at_;
+    bool is_blocked_ = false;
+    steady::time_point long_blocked_at_;
+    steady::duration patience_ = least_patience;
+};
+
+} // namespace ucxze
