@@ -9,11 +9,13 @@ test_ze_tests_SOURCES = \
     test/base/detection_test.cpp \
     test/base/engine_test.cpp \
     test/base/free_test.cpp \
+    test/base/mapping_test.cpp \
     test/base/migration_test.cpp \
     test/base/ring_test.cpp \
     test/clients/rdma_test.cpp \
     test/copy/domain_test.cpp \
     test/copy/transfer_test.cpp \
+    test/ipc/relay_test.cpp \
     test/ipc/transfer_test.cpp \
     test/tools/perftest_test.cpp \
     test/ucp/threads_test.cpp \

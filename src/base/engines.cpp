@@ -19,10 +19,18 @@ engine_id other_engine(const engine_id& engine)
 
 } // namespace
 
-engines::engines(transport user, const settings& config, counters& stats, size_t most_batches)
-    : user_(user), stats_(stats), timeout_(from_seconds(config.timeout)),
+engines::engines(transport user, const settings& config, counters& stats, ring_pool& rings,
+                 size_t most_batches)
+    : user_(user), stats_(stats), spare_rings_(rings), timeout_(from_seconds(config.timeout)),
       checks_rings_(config.ring_check != 0), most_batches_(most_batches)
 {
+}
+
+engines::~engines()
+{
+    for (auto& [key, used] : rings_) {
+        spare_rings_.give_back(std::move(used));
+    }
 }
 
 engines::tracked_lane& engines::lane_for(engine_id engine, link_class link, urgency pace)
@@ -39,7 +47,10 @@ engines::tracked_lane& engines::lane_for(engine_id engine, link_class link, urge
         last_key_ = key;
         if (is_new && checks_rings_ && engine.kind != engine_kind::compute &&
             engine.gpu->group(engine_kind::compute)) {
-            last_lane_->shared_ring = &rings_.try_emplace(ring_key, engine, stats_).first->second;
+            if (!rings_.contains(ring_key)) {
+                rings_.emplace(ring_key, spare_rings_.take(engine));
+            }
+            last_lane_->shared_ring = rings_.at(ring_key).get();
         }
     }
     return *last_lane_;
@@ -166,10 +177,7 @@ engine_piece* engines::take_finished()
 
 bool engines::is_overdue() const
 {
-    return std::ranges::any_of(busy_, &tracked_lane::was_reported) ||
-           std::ranges::any_of(rings_, [this](const auto& entry) {
-               return busy_.empty() && entry.second.stalled_for() > timeout_;
-           });
+    return std::ranges::any_of(busy_, &tracked_lane::was_reported);
 }
 
 bool engines::has_unsubmitted() const
@@ -177,10 +185,9 @@ bool engines::has_unsubmitted() const
     return std::ranges::any_of(busy_, [](const tracked_lane* busy) { return busy->waiting() > 0; });
 }
 
-bool engines::is_idle()
+bool engines::is_idle() const
 {
-    return std::ranges::all_of(busy_, &tracked_lane::is_idle) &&
-           std::ranges::all_of(rings_, [](auto& entry) { return entry.second.is_idle(); });
+    return std::ranges::all_of(busy_, &tracked_lane::is_idle);
 }
 
 void engines::report_overdue(const tracked_lane& stalled) const

@@ -22,7 +22,11 @@ struct engine_piece : engine_copy {
 class engines
 {
 public:
-    engines(transport user, const settings& config, counters& stats, size_t most_batches);
+    engines(transport user, const settings& config, counters& stats, ring_pool& rings,
+            size_t most_batches);
+    engines(const engines&) = delete;
+    engines& operator=(const engines&) = delete;
+    ~engines();
 
     // Says that the application may have run since the last call, and queued work of its own.
     void begin_call() { ++call_; }
@@ -35,8 +39,7 @@ public:
     engine_piece* take_finished();
 
     bool has_unsubmitted() const;
-    // Nothing of ours is left on any engine, markers included.
-    bool is_idle();
+    bool is_idle() const;
     bool is_overdue() const;
 
 private:
@@ -60,11 +63,12 @@ private:
 
     const transport user_;
     counters& stats_;
+    ring_pool& spare_rings_;
     const steady::duration timeout_;
     const bool checks_rings_;
     const size_t most_batches_;
     uint64_t call_ = 1;
-    std::unordered_map<uint32_t, ring> rings_;
+    std::unordered_map<uint32_t, std::unique_ptr<ring>> rings_;
     std::unordered_map<uint32_t, tracked_lane> lanes_;
     tracked_lane* last_lane_ = nullptr;
     uint32_t last_key_ = 0;

@@ -22,6 +22,8 @@ struct engine_id {
     const device* gpu;
     engine_kind kind;
     unsigned index; // of the queue in its group
+
+    bool operator==(const engine_id&) const = default;
 };
 
 class lane

@@ -28,7 +28,8 @@ void copy_mapped(const transfer& job)
 
 mover::mover(transport user, runtime& host, size_t most_batches)
     : host_(host), counts_(host.stats.take_share(user)), aliases_(host.second_addresses),
-      pools_(host.gpus.devices().size()), engines_(user, host.config, host.stats, most_batches)
+      pools_(host.gpus.devices().size()),
+      engines_(user, host.config, host.stats, host.rings, most_batches)
 {
 }
 

@@ -28,7 +28,7 @@ public:
     // See `engines` for these.
     void begin_call() { engines_.begin_call(); }
     bool has_unsubmitted() const { return engines_.has_unsubmitted(); }
-    bool is_idle() { return engines_.is_idle(); }
+    bool is_idle() const { return engines_.is_idle(); }
     bool is_overdue() const { return engines_.is_overdue(); }
 
 private:

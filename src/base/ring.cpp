@@ -70,4 +70,37 @@ bool ring::is_blocked()
     return is_blocked_;
 }
 
+std::unique_ptr<ring> ring_pool::take(engine_id engine)
+{
+    const std::lock_guard lock(mutex_);
+    const auto found =
+        std::ranges::find(spare_, engine, [](const auto& each) { return each->markers_.engine(); });
+    if (found == spare_.end()) {
+        return std::make_unique<ring>(engine, stats_);
+    }
+    std::unique_ptr<ring> taken = std::move(*found);
+    spare_.erase(found);
+    return taken;
+}
+
+void ring_pool::give_back(std::unique_ptr<ring> used)
+{
+    used->sent_in_call_ = 0; // each user counts its own calls
+    const std::lock_guard lock(mutex_);
+    spare_.push_back(std::move(used));
+}
+
+bool ring_pool::drain()
+{
+    const std::lock_guard lock(mutex_);
+    return std::ranges::all_of(spare_, [](const auto& each) {
+        while (process_life::driver_usable() && !each->is_idle()) {
+            if (steady::now() - each->sent_at_ > remembered_for) {
+                return false;
+            }
+        }
+        return true;
+    });
+}
+
 } // namespace ucxze

@@ -1,4 +1,4 @@
-// Says when a copy may go to a copy engine. It belongs to one interface, whose lock covers it.
+// Says when a copy may go to a copy engine. One interface uses it at a time, under its lock.
 //
 // All queues of a process on one copy engine share a ring. If the application has queued a wait
 // there that it ends only after our transfer, a copy behind it deadlocks, and no submitted copy can
@@ -7,6 +7,8 @@
 #pragma once
 
 #include "base/lane.h"
+
+#include <mutex>
 
 namespace ucxze
 {
@@ -22,11 +24,12 @@ public:
     // The marker has been held up for so long that copies should take another engine.
     bool is_blocked();
 
+private:
+    friend class ring_pool;
+
     // No marker is on its way.
     bool is_idle();
-    steady::duration stalled_for() const { return markers_.stalled_for(); }
 
-private:
     static constexpr steady::duration least_patience = std::chrono::microseconds(50);
 
     lane markers_;
@@ -36,6 +39,24 @@ private:
     bool is_blocked_ = false;
     steady::time_point long_blocked_at_;
     steady::duration patience_ = least_patience;
+};
+
+// Keeps rings between their users, since a marker may be held up for longer than an interface or a
+// probe lasts. Any thread may call.
+class ring_pool
+{
+public:
+    explicit ring_pool(counters& stats) : stats_(stats) {}
+
+    std::unique_ptr<ring> take(engine_id engine);
+    void give_back(std::unique_ptr<ring> used);
+    // Waits a moment for markers. False if one is held up: the pool must then be abandoned.
+    bool drain();
+
+private:
+    counters& stats_;
+    std::mutex mutex_;
+    std::vector<std::unique_ptr<ring>> spare_;
 };
 
 } // namespace ucxze

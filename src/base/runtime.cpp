@@ -6,7 +6,8 @@ namespace ucxze
 runtime::runtime(const settings& values)
     : config(values), fds(config.max_fds), memory(gpus, stats, [this] { request_sweep(); }),
       buffers(memory, fds), second_addresses(memory, buffers, stats),
-      pinned(stats, config.pin != 0), pools(config), probed(*this, gpus), crew(config.copy_threads)
+      pinned(stats, config.pin != 0), pools(config), rings(stats), probed(*this, gpus),
+      crew(config.copy_threads)
 {
     sweeps_.emplace([this] { memory.sweep(); });
 }

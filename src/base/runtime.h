@@ -7,6 +7,7 @@
 #include "base/pins.h"
 #include "base/pool.h"
 #include "base/probes.h"
+#include "base/ring.h"
 
 namespace ucxze
 {
@@ -26,6 +27,7 @@ public:
     aliases second_addresses;
     pins pinned;
     pool_manager pools;
+    ring_pool rings;
     probes probed;
     copy_crew crew;
 

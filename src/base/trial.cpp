@@ -13,7 +13,8 @@ namespace ucxze
 
 struct trial::state {
     explicit state(runtime& shared)
-        : host(shared.shared_from_this()), queues(transport::copy, shared.config, shared.stats, 0)
+        : host(shared.shared_from_this()),
+          queues(transport::copy, shared.config, shared.stats, shared.rings, 0)
     {
         whole.bytes = bytes;
         whole.pace = urgency::blocking;

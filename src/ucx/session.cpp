@@ -22,6 +22,9 @@ session::~session()
     if (config.stats != 0) {
         host->stats.print(stderr);
     }
+    if (!host->rings.drain()) {
+        abandon(std::make_unique<std::shared_ptr<runtime>>(host));
+    }
     host.reset();
     if (config.leaks_debug != 0) {
         ledger::print(stderr);

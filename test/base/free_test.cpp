@@ -1,4 +1,5 @@
 // Memory that the application frees while the plugin knows of it.
+#include "test/support/conversation.h"
 #include "test/support/support.h"
 
 #include <algorithm>
@@ -34,6 +35,30 @@ TEST(frees, the_driver_is_never_asked_about_memory_that_no_operation_names)
             EXPECT_EQ(std::ranges::count(asked, buffer.data()), 0);
         }
         channel.barrier();
+    });
+}
+
+TEST(frees, one_of_memory_that_a_peer_imports_is_heard_of_inside_the_call)
+{
+    in_fresh_process({"ZESIM_PROFILE=pvc"}, [] {
+        void* callback = nullptr;
+        zeDriverGetExtensionFunctionAddress(devices()[0].driver, "zexMemFreeRegisterCallbackExt",
+                                            &callback);
+        if (callback == nullptr) {
+            GTEST_SKIP() << "needs the driver's free callback";
+        }
+        on_two_ranks([](peer_channel& channel, int rank) {
+            conversation talk(channel, rank);
+            std::optional buffer = app_buffer(ze_device, 5 * mib);
+            talk.move(operation::get, *buffer);
+            const uint64_t relays = event_count("relays");
+            const bool is_imported = relays + channel.exchange(relays) == 0;
+            const uint64_t before = event_count("frees_noticed");
+            buffer.reset();
+            if (rank == 1 && is_imported) {
+                EXPECT_EQ(event_count("frees_noticed"), before + 1);
+            }
+        });
     });
 }
 

@@ -86,6 +86,19 @@ TEST_F(rings, so_do_the_probes_of_a_first_copy_between_devices)
     EXPECT_HOLDS(destination, source);
 }
 
+TEST_F(rings, an_interface_closes_while_its_ring_is_blocked_and_leaves_nothing_behind)
+{
+    const app_buffer source(ze_host, mib);
+    const app_buffer destination(ze_device, mib);
+    uct_stack uct;
+    {
+        const blocked_engines waiting;
+        ASSERT_OK(uct.copy(rma_op::put, destination, source));
+        uct.close_interface();
+    }
+    EXPECT_HOLDS(destination, source);
+}
+
 TEST_F(rings, without_the_check_a_copy_waits_its_turn)
 {
     if (!devices()[0].has_copy_only_group()) {

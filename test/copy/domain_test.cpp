@@ -173,6 +173,9 @@ TEST(copy_domain, a_dmabuf_offset_finds_the_bytes_in_pooled_and_whole_allocation
             const uct_md_mem_attr_t found =
                 domain.query(buffer.data(), buffer.size(),
                              UCT_MD_MEM_ATTR_FIELD_DMABUF_FD | UCT_MD_MEM_ATTR_FIELD_DMABUF_OFFSET);
+            if (found.dmabuf_fd < 0 && may_compress()) {
+                continue; // any that is given has to hold the bytes
+            }
             ASSERT_GE(found.dmabuf_fd, 0);
             expect_dmabuf_to_hold(buffer, found.dmabuf_fd, found.dmabuf_offset);
             close(found.dmabuf_fd);

@@ -36,6 +36,23 @@ std::string wait_for_report(const uct_stack& uct)
 
 TRANSPORT_SUITE(faults_loss);
 
+TEST_P(faults_loss, a_hang_of_the_applications_own_queue_fails_no_copy_that_is_merely_slow)
+{
+    rig uct(GetParam());
+    change_modes([](zesim::modes& modes) { modes.others_hang = true; });
+    counted_completion copy;
+    held_copies held;
+    const uint64_t looks = simulator()->calls("zeDeviceGetStatus");
+    uct.post_part(rma_op::put, uct.pinned, 0, bulk, &copy);
+    wait_until("a look at the device", [&] {
+        uct.progress();
+        return simulator()->calls("zeDeviceGetStatus") > looks;
+    });
+    held.release();
+    EXPECT_OK(uct.wait(copy));
+    EXPECT_HOLDS(uct.remote.buffer, uct.pinned);
+}
+
 TEST_P(faults_loss, fails_every_outstanding_operation_and_flush_exactly_once)
 {
     rig uct(GetParam());

@@ -45,8 +45,10 @@ protected:
     }
 
     /// Unpacks and uses a key through a mock exporter, which passes the owner's answers through
-    /// `change`. Returns the first error.
-    ucs_status_t through_mock(const app_buffer& local, const std::function<void(packet&)>& change);
+    /// `change`, and the probe's questions through `change_probe`. Returns the first error.
+    ucs_status_t through_mock(
+        const app_buffer& local, const std::function<void(packet&)>& change,
+        const std::function<void(message&)>& change_probe = [](message&) {});
 
     std::optional<site_pair> pair_;
     offer remote_;
@@ -295,7 +297,8 @@ TEST_F(field_access, a_crowd_that_arrives_with_a_client_does_not_push_it_out)
 }
 
 ucs_status_t field_access::through_mock(const app_buffer& local,
-                                        const std::function<void(packet&)>& change)
+                                        const std::function<void(packet&)>& change,
+                                        const std::function<void(message&)>& change_probe)
 {
     packed_key key = key_;
     key.process_id = mock_id(key_);
@@ -313,7 +316,12 @@ ucs_status_t field_access::through_mock(const app_buffer& local,
         message question = importer->receive().content();
         for (; question.type != message_type::fetch; question = importer->receive().content()) {
             if (question.type != message_type::release) {
-                importer->send(owner.ask(question));
+                change_probe(question);
+                const packet verdict = owner.ask(question);
+                importer->send(verdict);
+                if ((verdict.content().flags & message::wrong_data) != 0) {
+                    return;
+                }
             }
         }
         packet answer = owner.ask(question);
@@ -353,6 +361,18 @@ TEST_F(field_access, a_grant_that_its_fd_does_not_bear_out_is_refused)
     };
     EXPECT_EQ(through_mock(local, beyond_the_end), UCS_ERR_UNREACHABLE);
     EXPECT_FALSE(take_messages("slower route").empty());
+}
+
+// As if the importer's write had read back well through its own import, and gone astray.
+TEST_F(field_access, a_probe_fails_unless_the_owner_too_sees_what_the_importer_wrote)
+{
+    const auto expect_other_data = [](message& question) {
+        question.stamp += question.type == message_type::check ? 1 : 0;
+    };
+    EXPECT_EQ(through_mock(
+                  {ze_host, remote_.size}, [](packet&) {}, expect_other_data),
+              UCS_ERR_UNREACHABLE);
+    expect_logged_once("wrong data", "update the driver");
 }
 
 TEST_F(field_access, fuzzed_answers_never_crash_the_importer_or_leave_it_an_fd)

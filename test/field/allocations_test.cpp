@@ -1,6 +1,7 @@
 // Memory that is not one plain allocation: virtual ranges, two tiles, and frees that nobody sees.
 #include "test/field/field.h"
 #include "test/field/wire_end.h"
+#include "test/support/segment.h"
 
 #include <level_zero/ze_ddi.h>
 #include <sys/mman.h>
@@ -15,72 +16,6 @@ namespace
 {
 
 using field_allocations = field_test;
-
-/// A reserved range with a physical piece under each stretch, as PyTorch's expandable segments.
-class segment : public std::enable_shared_from_this<segment>
-{
-public:
-    static constexpr size_t piece = 2 * mib;
-
-    explicit segment(size_t pieces) : physical_(pieces)
-    {
-        CHECKED(zeVirtualMemReserve(context_, nullptr, pieces * piece, &base_));
-    }
-    segment(const segment&) = delete;
-    segment& operator=(const segment&) = delete;
-    ~segment()
-    {
-        for (size_t index = 0; index < physical_.size(); ++index) {
-            unmap(index);
-        }
-        zeVirtualMemFree(context_, base_, physical_.size() * piece);
-    }
-
-    static std::shared_ptr<segment> mapped(size_t pieces, int device = 0)
-    {
-        auto made = std::make_shared<segment>(pieces);
-        for (size_t index = 0; index < pieces; ++index) {
-            made->map(index, device);
-        }
-        return made;
-    }
-
-    /// Puts new physical memory there, leaving out its first `skipped` bytes.
-    void map(size_t index, int device = 0, size_t skipped = 0)
-    {
-        unmap(index);
-        ze_physical_mem_desc_t desc{ZE_STRUCTURE_TYPE_PHYSICAL_MEM_DESC, nullptr, 0,
-                                    skipped + piece};
-        CHECKED(
-            zePhysicalMemCreate(context_, devices().at(device).handle, &desc, &physical_[index]));
-        CHECKED(zeVirtualMemMap(context_, at(index * piece), piece, physical_[index], skipped,
-                                ZE_MEMORY_ACCESS_ATTRIBUTE_READWRITE));
-    }
-
-    /// From the middle of the first piece to the middle of the last.
-    app_buffer buffer(int device = 0)
-    {
-        return {{ze_device, device},
-                allocation(shared_from_this(), at(piece / 2)),
-                (physical_.size() - 1) * piece + 4 * kib,
-                1};
-    }
-
-private:
-    void* at(size_t offset) const { return static_cast<char*>(base_) + offset; }
-
-    void unmap(size_t index)
-    {
-        if (physical_[index] != nullptr) {
-            EXPECT_EQ(zeVirtualMemUnmap(context_, at(index * piece), piece), ZE_RESULT_SUCCESS);
-            zePhysicalMemDestroy(context_, std::exchange(physical_[index], nullptr));
-        }
-    }
-
-    ze_context_handle_t context_ = devices()[0].context;
-    void* base_ = nullptr;
-    std::vector<ze_physical_mem_handle_t> physical_;
-};
 
 TEST_F(field_allocations, a_buffer_over_several_mappings_takes_the_direct_route)
 {
@@ -107,22 +42,6 @@ TEST_F(field_allocations, ze_copy_says_that_it_stages_several_mappings_on_anothe
     expect_logged_once("not one allocation on one tile", "each virtual mapping");
 }
 
-TEST_F(field_allocations, a_remapped_range_never_yields_old_bytes)
-{
-    on_two_ranks([](peer_channel& channel, int rank) {
-        conversation talk(channel, rank);
-        const auto range = segment::mapped(3);
-        size_t remapped = 0;
-        for (const operation how : {operation::tag, operation::put, operation::get}) {
-            for (int round = 0; round < 3; ++round) {
-                const app_buffer buffer = range->buffer();
-                EXPECT_EQ(talk.move(how, buffer).by_ipc, buffer.size());
-                range->map(++remapped % 3);
-            }
-        }
-    });
-}
-
 // An export holds the whole physical memory, and nothing says where in it a mapping starts.
 TEST_F(field_allocations, a_mapping_of_part_of_its_physical_memory_is_staged)
 {
@@ -146,18 +65,6 @@ TEST_F(field_allocations, a_range_with_mappings_on_two_cards_is_never_half_share
     expect_logged_once("on one tile", "ZE_FLAT_DEVICE_HIERARCHY");
 }
 
-app_buffer on_both_tiles(size_t size)
-{
-    const gpu_device& tile = devices()[0];
-    uint32_t count = 1;
-    ze_device_handle_t card = nullptr;
-    CHECKED(zeDeviceGet(tile.driver, &count, &card));
-    const ze_device_mem_alloc_desc_t desc{ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC, nullptr, 0, 0};
-    void* memory = nullptr;
-    CHECKED(zeMemAllocDevice(tile.context, &desc, size, 64, card, &memory));
-    return {first_card, {memory, std::bind_front(zeMemFree, tile.context)}, size};
-}
-
 TEST_F(field_allocations, one_that_spans_two_tiles_arrives_whole)
 {
     on_two_ranks_with(
@@ -165,7 +72,7 @@ TEST_F(field_allocations, one_that_spans_two_tiles_arrives_whole)
         [](peer_channel& channel, int rank) {
             conversation talk(channel, rank);
             for (const operation how : all_operations) {
-                const app_buffer buffer = on_both_tiles(2 * mib);
+                const app_buffer buffer = on_both_tiles(0, 2 * mib);
                 EXPECT_EQ(talk.move(how, buffer).by_copy, 2 * buffer.size());
             }
             expect_logged_by_a_rank(channel, "spans tiles", "ZE_FLAT_DEVICE_HIERARCHY=FLAT");
@@ -292,7 +199,10 @@ std::vector<uintptr_t> regions_found(const std::vector<uintptr_t>& starts, uintp
             ucs_pgtable_insert(&table, &regions.emplace_back(ucs_pgt_region_t{start, start + 64})));
     }
     std::vector<uintptr_t> found;
-    ucs_pgtable_search_range(
+    // At its own address, as libucs calls it when linked with -Bsymbolic-functions.
+    const owned<void*> libucs(dlopen("libucs.so.0", RTLD_LAZY | RTLD_NOLOAD), dlclose);
+    reinterpret_cast<decltype(ucs_pgtable_search_range)*>(
+        dlsym(libucs.get(), "ucs_pgtable_search_range"))(
         &table, first, first + 4 * kib - 1,
         [](const ucs_pgtable_t*, ucs_pgt_region_t* region, void* all) {
             static_cast<decltype(found)*>(all)->push_back(region->start);

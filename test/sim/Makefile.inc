@@ -63,7 +63,7 @@ endif
 
 check_PROGRAMS += test/sim/sim_tests
 test_sim_sim_tests_SOURCES = \
-	test/sim/command_tests.cpp \
+	test/sim/command_tests.cpp test/sim/current_driver_tests.cpp \
 	test/sim/fixture.h \
 	test/sim/machine_tests.cpp \
 	test/sim/memory_tests.cpp

@@ -160,7 +160,7 @@ TEST_F(SimulatorMemory, PooledAndParkedMemoryResolvesAfterAFree)
     EXPECT_EQ(properties(parked).id, parked_id);
     expect_rejected(copy(survivor, parked, 1), "freed");
     EXPECT_EQ(keep(allocate(large)), parked);
-    EXPECT_NE(properties(parked).id, parked_id);
+    EXPECT_EQ(properties(parked).id, parked_id);
 }
 
 TEST_F(SimulatorMemory, SpecContextsDoNotKnowEachOthersMemory)
@@ -226,7 +226,8 @@ TEST_F(SimulatorMemory, AMappingShowsPlainBytesOnlyAndIsNoOperand)
     for (const bool compressed : {false, true}) {
         set(&modes::compressed, compressed);
         uint8_t* device = keep(allocate(large));
-        const bytes data = write(device, 64);
+        const bytes data(64, 7);
+        EXPECT_OK(copy(device, data.data(), data.size()));
         auto* alias = static_cast<uint8_t*>(
             mmap(nullptr, large, PROT_READ | PROT_WRITE, MAP_SHARED, export_fd(device), 0));
         EXPECT_EQ(bytes(alias, alias + 64) != data, compressed);

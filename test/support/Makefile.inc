@@ -9,6 +9,7 @@ test_support_libsupport_la_SOURCES = \
     test/support/owner.cpp test/support/owner.h \
     test/support/peer.cpp test/support/peer.h \
     test/support/process.cpp test/support/process.h \
+    test/support/segment.cpp test/support/segment.h \
     test/support/spy.cpp test/support/spy.h \
     test/support/traffic.cpp test/support/traffic.h \
     test/support/ucp.cpp test/support/ucp.h \

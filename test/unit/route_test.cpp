@@ -122,6 +122,14 @@ TEST_F(routes, a_foreign_import_stays_with_the_device_that_imported_it)
     EXPECT_EQ(way(on(other_card), foreign), by(route_kind::copy, card));
 }
 
+TEST_F(routes, memory_that_may_be_compressed_stays_with_its_own_card)
+{
+    place compressed = on(card);
+    compressed.may_be_compressed = true;
+    EXPECT_EQ(way(on(other_card), compressed), by(route_kind::copy, card));
+    EXPECT_EQ(way(compressed, on(other_card)), by(route_kind::copy, card));
+}
+
 TEST_F(routes, the_cpu_copies_up_to_a_limit_for_each_direction)
 {
     constexpr route_facts mapped{.cpu_mapped = true};
