@@ -7,9 +7,6 @@ namespace ucxze
 namespace
 {
 
-// What engines write in one turn: over PCIe, about as long as a turn of staging takes.
-constexpr size_t turn_bytes = 2 << 20;
-
 // The driver protects the host's copy while the device has the allocation.
 bool is_on_device(const buffer& side)
 {

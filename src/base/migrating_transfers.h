@@ -14,6 +14,9 @@ namespace ucxze
 class migrating_transfers
 {
 public:
+    // What engines write in one turn: over PCIe, about as long as a turn of staging takes.
+    static constexpr size_t turn_bytes = 2 << 20;
+
     explicit migrating_transfers(mover& next) : mover_(next) {}
 
     // As mover::start().

@@ -119,22 +119,19 @@ bool mover::reach_other_card(transfer& job, std::byte*& from, std::byte*& to)
     const device& gpu = engine_device(job.from.where(), job.to.where());
     const bool source_is_far = job.to.where().owner == &gpu;
     buffer& far = source_is_far ? job.from : job.to;
-    if (far.where().may_be_compressed) {
-        return false;
-    }
     if (!far.is_import && !far.memory.shareable) {
         // For shared memory, staging is the route rather than a fallback.
         if (far.where().kind == memory_kind::device) {
             host_.stats.fall_back(
                 event::fallback_peer,
                 "ucx-ze: a copy to another card is staged through the host: its buffer there is "
-                "not "
-                "one allocation on one tile; copy each virtual mapping by itself, or set "
+                "not one allocation on one tile; copy each virtual mapping by itself, or set "
                 "ZE_FLAT_DEVICE_HIERARCHY=FLAT");
         }
         return false;
     }
-    if (!host_.probed.reaches(gpu, *far.where().owner)) {
+    // In this order, so that the lack of peer access is reported: it also turns compression on.
+    if (!host_.probed.reaches(gpu, *far.where().owner) || far.where().may_be_compressed) {
         return false;
     }
     if (far.is_import) {

@@ -40,7 +40,7 @@ TEST(frees, the_driver_is_never_asked_about_memory_that_no_operation_names)
 
 TEST(frees, one_of_memory_that_a_peer_imports_is_heard_of_inside_the_call)
 {
-    in_fresh_process({"ZESIM_PROFILE=pvc"}, [] {
+    in_fresh_process({"ZESIM_PROFILE=bmg"}, [] {
         void* callback = nullptr;
         zeDriverGetExtensionFunctionAddress(devices()[0].driver, "zexMemFreeRegisterCallbackExt",
                                             &callback);

@@ -106,7 +106,6 @@ void expect_region_to_hold(const app_buffer& buffer)
 {
     ASSERT_EQ(fake_card::regions.size(), 1U);
     const region given = std::exchange(fake_card::regions, {}).front();
-    EXPECT_EQ(fcntl(given.given_fd, F_GETFD), -1) << "UCP closes the fd that it was given";
     ASSERT_LE(given.address, buffer.address());
     EXPECT_GE(given.address + given.length, buffer.address() + buffer.size());
     // The kernel refuses a region that breaks either of these.
@@ -147,6 +146,9 @@ TEST(rdma_dmabuf, a_card_gets_a_dmabuf_that_holds_the_buffer_or_none_if_it_may_b
         for (const app_buffer& buffer : buffers) {
             TRACE(whole << ", " << buffer.size() << " bytes");
             const owned<ucp_mem_h> mapped = ucp.map(buffer);
+            for (const region& given : fake_card::regions) {
+                EXPECT_EQ(fcntl(given.given_fd, F_GETFD), -1) << "UCP closes the fd it was given";
+            }
             if (!fake_card::regions.empty() || !may_compress()) {
                 expect_region_to_hold(buffer);
             }

@@ -111,6 +111,9 @@ TEST_F(faults_pool, its_failure_carries_the_drivers_own_error)
     change_modes([](zesim::modes& modes) { modes.peer = zesim::peer_access::refused; });
     rig uct(ze_copy);
     const app_buffer far({ze_device, other_device()}, bulk);
+    for (const app_buffer* buffer : {&std::as_const(uct.device), &far}) {
+        uct.query(buffer->data(), 1, UCT_MD_MEM_ATTR_FIELD_DMABUF_OFFSET); // probes its card
+    }
     {
         const broken_call broken("zeMemAllocHost", ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
         EXPECT_EQ(uct.copy(rma_op::put, far, uct.device), UCS_ERR_NO_MEMORY);

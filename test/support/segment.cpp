@@ -10,9 +10,9 @@ namespace ucxze::test
 
 bool segment::is_supported()
 {
-    size_t page = 0;
-    return zeVirtualMemQueryPageSize(devices()[0].context, devices()[0].handle, piece, &page) ==
-           ZE_RESULT_SUCCESS;
+    void* range = nullptr;
+    return zeVirtualMemReserve(devices()[0].context, nullptr, piece, &range) == ZE_RESULT_SUCCESS &&
+           zeVirtualMemFree(devices()[0].context, range, piece) == ZE_RESULT_SUCCESS;
 }
 
 std::shared_ptr<segment> segment::mapped(size_t pieces, int device, uintptr_t hint)

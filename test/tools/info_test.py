@@ -171,11 +171,13 @@ class Check(Case):
         self.assertEqual(results(report, "put") | results(report, "get"), {"ok"})
         self.assertEqual(results(report, "masked"), {"ok", "unreachable"})
 
-    def test_compressed_memory_fails_and_is_named(self) -> None:
-        report = info(*CHECK, ZESIM_COMPRESSED="y", ZESIM_CARDS="1", UCX_ZE_CPU_MAP="y")
-        self.assertIn("compress", found(report, "failure"))
-        self.assertNotIn("mapped", route(report, "pinned", "GPU0 device"))
-        self.assertEqual(results(report, "ze_copy put"), {"ok"})
+    def test_compressed_memory_passes_over_ze_ipc_and_is_not_mapped(self) -> None:
+        for handles in ("opaque", "offset"):
+            report = info(*CHECK, ZESIM_CARDS="1", ZESIM_HANDLES=handles, UCX_ZE_CPU_MAP="y")
+            self.assertTrue(report["ok"], report["findings"])
+            self.assertIn("compress", found(report, "warning"))
+            self.assertNotIn("mapped", route(report, "pinned", "GPU0 device"))
+            self.assertEqual(results(report, "ze_ipc get"), {"ok"})
 
     def test_wrong_bytes_that_no_probe_sees_fail(self) -> None:
         # The driver's first copy in each process reports success and does nothing.

@@ -76,7 +76,8 @@ private:
 
     void copy(std::byte* to, const std::byte* from) const
     {
-        if (kind_ != memory_kind::device) {
+        // By an engine, so that shared memory stays on its device.
+        if (kind_ == memory_kind::pageable || kind_ == memory_kind::pinned) {
             std::memcpy(to, from, whole_size());
             return;
         }

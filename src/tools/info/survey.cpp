@@ -1,5 +1,6 @@
 #include "tools/info/survey.h"
 
+#include "base/migrating_transfers.h"
 #include <dlfcn.h>
 #include <glob.h>
 #include <sys/utsname.h>
@@ -94,8 +95,11 @@ route route_between(runtime& host, place from, place to, size_t bytes)
         }
         const device& user = engine_device(from, to);
         const place& far = from.owner == &user ? to : from;
-        facts.peers_reach = far.kind == memory_kind::device && !far.may_be_compressed &&
-                            host.probed.reaches(user, *far.owner);
+        facts.peers_reach = far.kind == memory_kind::device &&
+                            host.probed.reaches(user, *far.owner) && !far.may_be_compressed;
+    }
+    if (to.migrates()) {
+        bytes = std::min(bytes, migrating_transfers::turn_bytes);
     }
     return choose_route(from, to, bytes, facts, host.config);
 }
