@@ -1,5 +1,6 @@
 #include "ucx/network_cards.h"
 
+#include "base/driver_call.h"
 #include "ucx/abi.h"
 
 #include <ucs/vfs/base/vfs_obj.h>
@@ -40,7 +41,8 @@ bool has_card_for_device_memory()
     for (const std::string& component : entries_of("/uct/component")) {
         const std::string folder = "/uct/component/" + component + "/memory_domain";
         for (const std::string& domain : entries_of(folder)) {
-            const uint64_t types = number_in(folder + ("/" + domain + "/capability/reg_mem_types"));
+            const uint64_t types =
+                number_in(format("%s/%s/capability/reg_mem_types", folder.c_str(), domain.c_str()));
             if (component == "ib" || (!component.starts_with("ze_") &&
                                       (types & abi::bit(UCS_MEMORY_TYPE_ZE_DEVICE)) != 0)) {
                 return true;
