@@ -13,7 +13,7 @@ check_PROGRAMS =
 check_LTLIBRARIES =
 EXTRA_PROGRAMS =
 CLEANFILES = $(EXTRA_PROGRAMS)
-EXTRA_DIST = LICENSE NEWS README.md
+EXTRA_DIST = CONTRIBUTING.md LICENSE NEWS README.md
 
 include src/Makefile.inc
 include contrib/benchmark/Makefile.inc

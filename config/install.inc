@@ -8,12 +8,13 @@ place_modules = $(SHELL) $(srcdir)/config/place_modules.sh
 
 install-exec-hook: $(modules:%=src/%.la)
 	$(AM_V_at)INSTALL="$(INSTALL_PROGRAM)" $(place_modules) install "$(DESTDIR)$(moduledir)" $(modules)
+	$(INSTALL_PROGRAM) src/.libs/$(core_library) "$(DESTDIR)$(moduledir)"
 	@test "$(libdir)" -ef "$(UCX_LIBDIR)" || \
 	    echo "For UCX to find the plugin: export UCX_PLUGIN_PATH=$(moduledir)"
 
 uninstall-local:
 	$(AM_V_at)$(place_modules) uninstall "$(DESTDIR)$(moduledir)" $(modules)
-	rm -f $(suites:%="$(DESTDIR)$(pkglibexecdir)/%")
+	rm -f "$(DESTDIR)$(moduledir)/$(core_library)" $(suites:%="$(DESTDIR)$(pkglibexecdir)/%")
 
 dist_pkgdata_DATA = contrib/ucx.conf
 
@@ -37,6 +38,6 @@ endif
 AM_DISTCHECK_CONFIGURE_FLAGS = $(DEPENDENCY_OPTIONS)
 EXTRA_DIST += \
     .ci/run .clang-format .clang-tidy .gitignore .ruff.toml docs \
-    config/place_modules.sh contrib/bench contrib/run contrib/setup.sh contrib/test \
+    config/place_modules.sh contrib/bench contrib/check_layers contrib/run contrib/setup.sh contrib/test \
     test/clients/mpi_calls.cpp test/tools/info_rename.cpp \
     $(wildcard $(srcdir)/contrib/*/*.py $(srcdir)/test/*/*.py $(srcdir)/test/*/*.sh)

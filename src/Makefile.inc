@@ -1,109 +1,165 @@
-# The plugin, ucx_ze_info and the unit tests share this.
+# The core's code. ucx_ze_info and the unit tests link it in, and hosts share it as one library.
 noinst_LTLIBRARIES += src/libze.la
-src_libze_la_CXXFLAGS = $(AM_CXXFLAGS) -fvisibility=hidden -fvisibility-inlines-hidden
-src_libze_la_LIBADD = -lze_loader -lnuma -luct -lucs -lucm -ldl
+src_libze_la_CXXFLAGS = $(AM_CXXFLAGS) -fvisibility-inlines-hidden -fno-semantic-interposition
+src_libze_la_LIBADD = -lze_loader -lnuma -lucs -ldl
 src_libze_la_SOURCES = \
-    src/base/aliases.cpp \
-    src/base/aliases.h \
-    src/base/background.cpp \
-    src/base/background.h \
-    src/base/compression_probe.cpp \
-    src/base/compression_probe.h \
-    src/base/counters.cpp \
-    src/base/counters.h \
-    src/base/cpu_copy.cpp \
-    src/base/cpu_copy.h \
-    src/base/dmabuf.cpp \
-    src/base/dmabuf.h \
-    src/base/driver_call.cpp \
-    src/base/driver_call.h \
-    src/base/engines.cpp \
-    src/base/engines.h \
-    src/base/extensions.h \
-    src/base/fd_budget.h \
-    src/base/fifo.h \
-    src/base/handle.cpp \
-    src/base/handle.h \
-    src/base/hash.h \
-    src/base/host_ranges.cpp \
-    src/base/host_ranges.h \
-    src/base/lane.cpp \
-    src/base/lane.h \
-    src/base/ledger.cpp \
-    src/base/ledger.h \
-    src/base/memory_map.cpp \
-    src/base/memory_map.h \
-    src/base/migrating_transfers.cpp \
-    src/base/migrating_transfers.h \
-    src/base/mover.cpp \
-    src/base/mover.h \
-    src/base/mover_staging.cpp \
-    src/base/node.cpp \
-    src/base/node.h \
-    src/base/own_buffer.h \
-    src/base/pins.cpp \
-    src/base/pins.h \
-    src/base/pool.cpp \
-    src/base/pool.h \
-    src/base/probes.cpp \
-    src/base/probes.h \
-    src/base/process_life.cpp \
-    src/base/process_life.h \
-    src/base/relay.h \
-    src/base/relayed_transfers.cpp \
-    src/base/relayed_transfers.h \
-    src/base/ring.cpp \
-    src/base/ring.h \
-    src/base/route.cpp \
-    src/base/route.h \
-    src/base/runtime.cpp \
-    src/base/runtime.h \
-    src/base/scheduler.cpp \
-    src/base/scheduler.h \
-    src/base/scheduler_wakeup.cpp \
-    src/base/setting.cpp \
-    src/base/setting.h \
-    src/base/settings.cpp \
-    src/base/settings.h \
-    src/base/shared_instance.h \
-    src/base/spin_lock.h \
-    src/base/transfer.h \
-    src/base/trial.cpp \
-    src/base/trial.h \
-    src/copy/copy.h \
-    src/copy/copy_iface.cpp \
-    src/copy/copy_md.cpp \
-    src/copy/copy_md.h \
-    src/copy/dmabuf_offer.cpp \
-    src/copy/dmabuf_offer.h \
+    src/base/core.cpp \
+    src/base/core.h \
+    src/base/device/driver_call.cpp \
+    src/base/device/driver_call.h \
+    src/base/device/extensions.h \
+    src/base/device/handle.cpp \
+    src/base/device/handle.h \
+    src/base/device/node.cpp \
+    src/base/device/node.h \
+    src/base/engine/cmd_queue.cpp \
+    src/base/engine/cmd_queue.h \
+    src/base/engine/command.cpp \
+    src/base/engine/command.h \
+    src/base/engine/compression_probe.cpp \
+    src/base/engine/compression_probe.h \
+    src/base/engine/cpu_copy.cpp \
+    src/base/engine/cpu_copy.h \
+    src/base/engine/engines.cpp \
+    src/base/engine/engines.h \
+    src/base/engine/probe_copy.cpp \
+    src/base/engine/probe_copy.h \
+    src/base/engine/probe_result.cpp \
+    src/base/engine/probe_result.h \
+    src/base/engine/probes.cpp \
+    src/base/engine/probes.h \
+    src/base/engine/ring.cpp \
+    src/base/engine/ring.h \
+    src/base/engine/route.cpp \
+    src/base/engine/route.h \
+    src/base/memory/allocate.cpp \
+    src/base/memory/allocate.h \
+    src/base/memory/allocation.h \
+    src/base/memory/dmabuf_exports.cpp \
+    src/base/memory/dmabuf_exports.h \
+    src/base/memory/dmabuf_imports.cpp \
+    src/base/memory/dmabuf_imports.h \
+    src/base/memory/free_callback.cpp \
+    src/base/memory/free_callback.h \
+    src/base/memory/host_ranges.cpp \
+    src/base/memory/host_ranges.h \
+    src/base/memory/local_mappings.cpp \
+    src/base/memory/local_mappings.h \
+    src/base/memory/memtype_cache.cpp \
+    src/base/memory/memtype_cache.h \
+    src/base/memory/own_buffer.h \
+    src/base/memory/pins.cpp \
+    src/base/memory/pins.h \
+    src/base/memory/place.h \
+    src/base/memory/pointer_query.cpp \
+    src/base/memory/pointer_query.h \
+    src/base/memory/pool.cpp \
+    src/base/memory/pool.h \
+    src/base/memory/thread_cache.h \
+    src/base/transfer/migrating_transfers.cpp \
+    src/base/transfer/migrating_transfers.h \
+    src/base/transfer/mover.cpp \
+    src/base/transfer/mover.h \
+    src/base/transfer/mover_staging.cpp \
+    src/base/transfer/op_queues.cpp \
+    src/base/transfer/op_queues.h \
+    src/base/transfer/relay.h \
+    src/base/transfer/relayed_transfers.cpp \
+    src/base/transfer/relayed_transfers.h \
+    src/base/transfer/scheduler.cpp \
+    src/base/transfer/scheduler.h \
+    src/base/transfer/transfer.h \
+    src/base/transfer/transfer_path.cpp \
+    src/base/transfer/transfer_path.h \
+    src/base/transfer/wakeup.cpp \
+    src/base/transfer/wakeup.h \
+    src/base/util/async_timer.cpp \
+    src/base/util/async_timer.h \
+    src/base/util/clock.h \
+    src/base/util/config.cpp \
+    src/base/util/config.h \
+    src/base/util/config_parser.cpp \
+    src/base/util/config_parser.h \
+    src/base/util/counters.cpp \
+    src/base/util/counters.h \
+    src/base/util/error.cpp \
+    src/base/util/error.h \
+    src/base/util/fd_budget.h \
+    src/base/util/fifo.h \
+    src/base/util/file_descriptor.cpp \
+    src/base/util/file_descriptor.h \
+    src/base/util/hash.h \
+    src/base/util/leak_tracker.cpp \
+    src/base/util/leak_tracker.h \
+    src/base/util/log.h \
+    src/base/util/process_life.cpp \
+    src/base/util/process_life.h \
+    src/base/util/random.h \
+    src/base/util/service_threads.cpp \
+    src/base/util/service_threads.h \
+    src/base/util/shared_instance.h \
+    src/base/util/spin_lock.h \
     src/ipc/exporter.cpp \
     src/ipc/exporter.h \
+    src/ipc/import_cache.cpp \
+    src/ipc/import_cache.h \
     src/ipc/importer.cpp \
     src/ipc/importer.h \
-    src/ipc/ipc.h \
-    src/ipc/ipc_iface.cpp \
-    src/ipc/ipc_md.cpp \
-    src/ipc/ipc_md.h \
-    src/ipc/ipc_settings.h \
+    src/ipc/ipc_config.h \
     src/ipc/lease.cpp \
     src/ipc/lease.h \
+    src/ipc/peer_connections.cpp \
+    src/ipc/peer_connections.h \
     src/ipc/relay_client.cpp \
     src/ipc/relay_client.h \
     src/ipc/relay_server.cpp \
     src/ipc/relay_server.h \
-    src/ipc/remote_key.cpp \
-    src/ipc/remote_key.h \
+    src/ipc/rkey.cpp \
+    src/ipc/rkey.h \
     src/ipc/shared_page.cpp \
     src/ipc/shared_page.h \
-    src/ipc/switchboard.cpp \
-    src/ipc/switchboard.h \
+    src/ipc/socket_server.cpp \
+    src/ipc/socket_server.h \
     src/ipc/wire.cpp \
-    src/ipc/wire.h \
+    src/ipc/wire.h
+
+# Its interface is private to one release, which is in its name, so the dynamic loader refuses
+# another. nodelete keeps its exit and fork handlers valid, and its callbacks in the driver.
+core_library = libucx_ze_core-$(PACKAGE_VERSION).so
+noinst_LTLIBRARIES += src/libucx_ze_core.la
+src_libucx_ze_core_la_SOURCES = src/tools/module_mark.cpp
+src_libucx_ze_core_la_LIBADD = src/libze.la
+EXTRA_src_libucx_ze_core_la_DEPENDENCIES = src/core.map
+src_libucx_ze_core_la_LDFLAGS = \
+    $(AM_LDFLAGS) -rpath $(moduledir) -release $(PACKAGE_VERSION) -avoid-version \
+    -Wl,--version-script=$(srcdir)/src/core.map -Wl,-Bsymbolic-functions -Wl,-z,nodelete
+
+# A host finds the core beside itself. libtool would record the build's folder, so it is not told.
+link_core = -Wl,src/.libs/$(core_library) -Wl,-rpath,'$$ORIGIN'
+
+# UCX unloads a module whose start fails; nodelete keeps what we have registered valid.
+noinst_LTLIBRARIES += src/libuct_ze.la
+src_libuct_ze_la_CXXFLAGS = $(AM_CXXFLAGS) -fvisibility-inlines-hidden
+src_libuct_ze_la_LIBADD = -luct -lucs -lucm -ldl
+EXTRA_src_libuct_ze_la_DEPENDENCIES = src/libucx_ze_core.la
+src_libuct_ze_la_LDFLAGS = \
+    $(AM_LDFLAGS) -rpath $(moduledir) $(link_core) \
+    -Wl,--version-script=$(srcdir)/src/module.map -Wl,-z,nodelete
+src_libuct_ze_la_SOURCES = \
+    src/copy/copy.h \
+    src/copy/copy_iface.cpp \
+    src/copy/copy_md.cpp \
+    src/copy/copy_md.h \
+    src/ipc/ipc.h \
+    src/ipc/ipc_iface.cpp \
+    src/ipc/ipc_md.cpp \
+    src/ipc/ipc_md.h \
+    src/module.cpp \
     src/ucx/abi.h \
     src/ucx/boundary.cpp \
     src/ucx/boundary.h \
-    src/ucx/host_library.cpp \
-    src/ucx/host_library.h \
+    src/ucx/dmabuf_offer.cpp \
+    src/ucx/dmabuf_offer.h \
     src/ucx/iface.cpp \
     src/ucx/iface.h \
     src/ucx/md.cpp \
@@ -112,17 +168,14 @@ src_libze_la_SOURCES = \
     src/ucx/network_cards.h \
     src/ucx/page_table_guard.cpp \
     src/ucx/page_table_guard.h \
-    src/ucx/session.cpp \
-    src/ucx/session.h \
+    src/ucx/plugin_state.cpp \
+    src/ucx/plugin_state.h \
+    src/ucx/ucp_habits.cpp \
+    src/ucx/ucp_habits.h \
+    src/ucx/ucx_library.cpp \
+    src/ucx/ucx_library.h \
     src/ucx/ucx_memtype_cache.cpp \
     src/ucx/ucx_memtype_cache.h
-
-# UCX unloads a module whose start fails; nodelete keeps our exit and fork handlers valid.
-noinst_LTLIBRARIES += src/libuct_ze.la
-src_libuct_ze_la_SOURCES = src/module.cpp
-src_libuct_ze_la_LIBADD = src/libze.la
-src_libuct_ze_la_LDFLAGS = \
-    $(AM_LDFLAGS) -rpath $(moduledir) -Wl,--version-script=$(srcdir)/src/module.map -Wl,-z,nodelete
-EXTRA_DIST += src/module.map
+EXTRA_DIST += src/core.map src/module.map
 
 include src/tools/Makefile.inc

@@ -1,15 +1,15 @@
 // The one function that UCX looks up in libuct_ze.
-#include "base/settings.h"
+#include "base/util/config.h"
 #include "copy/copy.h"
 #include "ipc/ipc.h"
 #include "ucx/boundary.h"
-#include "ucx/host_library.h"
+#include "ucx/ucx_library.h"
 
 extern "C" __attribute__((visibility("default"))) ucs_status_t ucs_module_global_init() noexcept
 {
     using namespace ucxze;
     return guarded("ucx-ze", [] {
-        if (const std::string cause = host_library::mismatch(); !cause.empty()) {
+        if (const std::string cause = ucx_library::mismatch(); !cause.empty()) {
             throw error(UCS_ERR_UNSUPPORTED, "the plugin is not loaded: " + cause);
         }
         ucs_list_add_tail(&ucs_config_global_list, &settings::table().list);

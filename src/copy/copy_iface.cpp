@@ -1,5 +1,5 @@
 // The ze_copy interface: short and zero-copy put and get within a process.
-#include "base/setting.h"
+#include "base/util/config_parser.h"
 #include "copy/copy.h"
 #include "copy/copy_md.h"
 #include "ucx/iface.h"
@@ -22,17 +22,12 @@ ucs_status_t copy_short(uct_ep_h handle, const void* local, unsigned bytes,
         if (bytes == 0) {
             return UCS_OK;
         }
-        // UCP packs to and unpacks from its own host buffers, and ends the process on any error.
         copy_request request;
         request.bytes = bytes;
-        request.must_succeed = self.owner.serves_ucp;
-        if (self.owner.serves_ucp) {
-            request.local(Way).set({}, reinterpret_cast<uintptr_t>(local), bytes);
-        } else {
-            self.owner.classify(request.local(Way), reinterpret_cast<uintptr_t>(local), bytes);
-        }
+        request.ignored_by = self.owner.serves_ucp ? ucp_habits::name : nullptr;
+        self.owner.classify(request.local(Way), reinterpret_cast<uintptr_t>(local), bytes);
         self.owner.classify(request.remote(Way), remote, bytes);
-        return self.owner.work().run(self.stream, std::move(request));
+        return self.owner.work().run(self.queue, std::move(request));
     });
 }
 
@@ -47,9 +42,11 @@ ucs_status_t copy_zcopy(uct_ep_h handle, const uct_iov_t* iov, size_t count, uin
             return UCS_OK;
         }
         self.owner.classify(request.remote(Way), remote, request.bytes);
-        // UCP passes a handle only for its staging fragments, whose callbacks ignore the status.
-        request.must_succeed = self.owner.serves_ucp && iov->memh != UCT_MEM_HANDLE_NULL;
-        return self.owner.work().post(self.stream, std::move(request), completion);
+        if (self.owner.serves_ucp && ucp_habits::is_staging_fragment(*iov)) {
+            ucp_habits::failure_watch::check_fragment(completion);
+            request.ignored_by = ucp_habits::name;
+        }
+        return self.owner.work().post(self.queue, std::move(request), completion_for(completion));
     });
 }
 
@@ -90,7 +87,7 @@ private:
         if (peer.process_id != address_.process_id) {
             return "another process";
         }
-        // Between workers, UCP would split each message over this transport and ze_ipc.
+        // See ucp_habits::sole_lane_factor.
         return serves_ucp && peer.instance != address_.instance ? "another worker" : nullptr;
     }
 
@@ -99,21 +96,15 @@ private:
         if (asked.local == memory_kind::pageable && asked.remote == memory_kind::pageable) {
             return std::nullopt;
         }
-        // UCP asks about short copies of shared memory too, but then uses memcpy.
-        if (asked.is_short && asked.remote == memory_kind::shared) {
-            asked.remote = memory_kind::pinned;
-        }
-        // UCP's staging fragments are registered, and so pinned.
-        if (!asked.is_short && !asked.is_for_lane && asked.local == memory_kind::pageable &&
-            host_.config.pin != 0) {
-            asked.local = memory_kind::pinned;
+        if (asked.is_short) {
+            asked.remote = ucp_habits::in_short_copy(asked.remote);
+        } else if (!asked.is_for_lane && core_.config.pin != 0) {
+            asked.local = ucp_habits::in_staging_fragment(asked.local);
         }
         route_cost cost = cost_between(asked, gpu_, gpu_);
-        // A worker reaches itself through ze_ipc too, on the same engines. UCP splits each message
-        // over both, at twice the cost, unless one is more than four times as fast.
         if (asked.is_for_lane &&
             (asked.local == memory_kind::device || asked.remote == memory_kind::device)) {
-            cost.bandwidth *= 8;
+            cost.bandwidth *= ucp_habits::sole_lane_factor;
         }
         return cost;
     }
@@ -121,7 +112,7 @@ private:
     const device& gpu_;
 };
 
-// One device only: UCP takes at most two lanes for its copies, and we choose the GPU for each copy.
+// One device only, since we choose the GPU for each copy.
 ucs_status_t query_devices(abi::md* domain, abi::tl_device** devices, unsigned* count) noexcept
 {
     const device& gpu = static_cast<const copy_md*>(domain)->default_device;

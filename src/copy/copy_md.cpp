@@ -1,8 +1,8 @@
 #include "copy/copy_md.h"
 
-#include "base/own_buffer.h"
-#include "base/setting.h"
-#include "ucx/host_library.h"
+#include "base/memory/own_buffer.h"
+#include "base/util/config_parser.h"
+#include "ucx/ucp_habits.h"
 
 #include <fcntl.h>
 
@@ -11,41 +11,33 @@ namespace ucxze::copy
 namespace
 {
 
-struct copy_registration : registration {
-    copy_registration(runtime& host, const void* address, size_t length)
-        : registration(address, length,
-                       host.memory.verify_span(reinterpret_cast<uintptr_t>(address), length)),
-          map(host.memory)
+struct copy_memh : memh {
+    copy_memh(memtype_cache& cache, pins& pinned, const void* address, size_t length)
+        : memh(address, length, cache.verify_span(reinterpret_cast<uintptr_t>(address), length)),
+          cache(cache)
     {
         if (memory.where.kind == memory_kind::pageable) {
-            pinnable.emplace(host.pinned, start, length);
+            pinnable.emplace(pinned, start, length);
         } else {
-            map.count_registration(memory, +1);
+            cache.count_registration(memory, +1);
         }
     }
-    ~copy_registration()
+    ~copy_memh()
     {
         if (!pinnable) {
-            map.count_registration(memory, -1);
+            cache.count_registration(memory, -1);
         }
     }
 
-    memory_map& map;
-
+    memtype_cache& cache;
     std::optional<pins::registration> pinnable;
     memory_owner allocated; // host or shared memory
     std::unique_ptr<own_buffer> allocated_on_device;
 };
 
-// Only UCP asks for the flags, which the installed interface lacks.
-bool is_from_ucp(const abi::mem_attr& attributes)
+copy_memh* memh_of(uct_mem_h handle)
 {
-    return (attributes.field_mask & abi::mem_attr::field_mem_flags) != 0;
-}
-
-copy_registration* registration_of(uct_mem_h handle)
-{
-    return static_cast<copy_registration*>(static_cast<registration*>(handle));
+    return static_cast<copy_memh*>(static_cast<memh*>(handle));
 }
 
 } // namespace
@@ -58,9 +50,7 @@ struct copy_md::entry_points {
     static ucs_status_t query(abi::md* handle, abi::md_attr* attributes) noexcept
     {
         abi::uct_md_base_md_query(attributes);
-        // With no key needed, UCP copies without registering. With no type cached, a registration
-        // ends when its owner unmaps it, and so never outlives the memory.
-        attributes->flags = UCT_MD_FLAG_REG | UCT_MD_FLAG_ALLOC;
+        attributes->flags = ucp_habits::copies_without_registering;
         attributes->reg_mem_types = all_memory_types;
         attributes->access_mem_types = all_memory_types;
         attributes->alloc_mem_types = gpu_memory_types;
@@ -83,7 +73,7 @@ struct copy_md::entry_points {
             }
             const device* gpu = sys_device == UCS_SYS_DEVICE_ID_UNKNOWN
                                     ? &self.default_device
-                                    : self.host().gpus.find(sys_device);
+                                    : self.parts().gpus.find(sys_device);
             if (gpu == nullptr) {
                 throw error(UCS_ERR_NO_DEVICE,
                             format("system device %u is not a Level Zero GPU", sys_device));
@@ -91,16 +81,16 @@ struct copy_md::entry_points {
             memory_owner memory;
             std::unique_ptr<own_buffer> on_device;
             if (from_ucx(type) == memory_kind::device) {
-                on_device = std::make_unique<own_buffer>(self.host().memory,
+                on_device = std::make_unique<own_buffer>(self.parts().memory,
                                                          allocate_for_export(*gpu, *length));
             } else {
                 memory = allocate_memory(from_ucx(type), *gpu, *length);
             }
             *address = on_device ? on_device->address() : memory.get();
-            auto* made = new copy_registration(self.host(), *address, *length);
+            auto* made = new copy_memh(self.parts().memory, self.parts().pinned, *address, *length);
             made->allocated = std::move(memory);
             made->allocated_on_device = std::move(on_device);
-            *allocated = static_cast<registration*>(made);
+            *allocated = static_cast<memh*>(made);
             return UCS_OK;
         };
         return guarded(name, work,
@@ -111,7 +101,7 @@ struct copy_md::entry_points {
     static ucs_status_t free(abi::md* /*handle*/, uct_mem_h allocated) noexcept
     {
         return guarded(name, [&] {
-            delete registration_of(allocated);
+            delete memh_of(allocated);
             return UCS_OK;
         });
     }
@@ -121,8 +111,8 @@ struct copy_md::entry_points {
                                         uct_mem_h* registered) noexcept
     {
         return guarded(name, [&] {
-            *registered = static_cast<registration*>(
-                new copy_registration(of(handle).host(), address, length));
+            *registered = static_cast<memh*>(new copy_memh(
+                of(handle).parts().memory, of(handle).parts().pinned, address, length));
             return UCS_OK;
         });
     }
@@ -135,7 +125,7 @@ struct copy_md::entry_points {
             if (request.invalidates) {
                 return UCS_ERR_UNSUPPORTED;
             }
-            delete registration_of(request.handle);
+            delete memh_of(request.handle);
             return UCS_OK;
         });
     }
@@ -145,9 +135,9 @@ struct copy_md::entry_points {
     {
         return guarded(name, [&] {
             const auto address = reinterpret_cast<uintptr_t>(pointer);
-            const allocation memory = of(handle).host().memory.verify_span(address, length);
+            const allocation memory = of(handle).parts().memory.verify_span(address, length);
             if (memory.where.kind == memory_kind::pageable) {
-                return UCS_ERR_INVALID_ADDR; // UCP goes on to ask the next domain
+                return ucp_habits::not_our_memory;
             }
             of(handle).describe(memory, address, *attributes);
             return UCS_OK;
@@ -185,24 +175,21 @@ struct copy_md::entry_points {
 copy_md::copy_md(abi::component& owner, const md_settings& config)
     : md(owner, entry_points::table),
       default_device(
-          pick_device("UCX_ZE_COPY_DEVICE_ORDINAL", config.device_ordinal, host().gpus.tiles())),
-      dmabufs_(host().buffers, host().probed, config.dmabuf != 0),
-      hides_cpu_accessible_types_(host_library::aborts_on_cpu_accessible_types())
+          pick_device("UCX_ZE_COPY_DEVICE_ORDINAL", config.device_ordinal, parts().gpus.tiles())),
+      dmabufs_(parts().exports, parts().probed, config.dmabuf != 0)
 {
 }
 
 void copy_md::describe(const allocation& memory, uintptr_t address, abi::mem_attr& attributes)
 {
-    // UCP leaves device memory to us. It would abort on the true type where it has assertions, and
-    // its memcpy would take migrating memory away from the engines at work on it.
-    const bool is_hidden = hides_cpu_accessible_types_ || memory.where.migrates();
-    attributes.mem_type = is_from_ucp(attributes) && is_hidden ? UCS_MEMORY_TYPE_ZE_DEVICE
-                                                               : to_ucx(memory.where.kind);
-    // ib claims device memory wherever the xe module is loaded. Without this flag UCP stages
-    // instead.
-    if (is_from_ucp(attributes) && attributes.mem_type == UCS_MEMORY_TYPE_ZE_DEVICE &&
-        !dmabufs_.covers(memory)) {
-        attributes.mem_flags &= ~UCS_MEM_FLAG_REGISTRABLE;
+    attributes.mem_type = to_ucx(memory.where.kind);
+    if (ucp_habits::is_detecting(attributes)) {
+        if (ucp_habits::must_take_for_device_memory(memory.where)) {
+            attributes.mem_type = UCS_MEMORY_TYPE_ZE_DEVICE;
+        }
+        if (attributes.mem_type == UCS_MEMORY_TYPE_ZE_DEVICE && !dmabufs_.covers(memory)) {
+            attributes.mem_flags &= ~ucp_habits::offered_to_network_cards;
+        }
     }
     attributes.sys_dev =
         memory.where.on_gpu() ? memory.where.owner->sys_device : UCS_SYS_DEVICE_ID_UNKNOWN;

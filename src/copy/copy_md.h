@@ -1,7 +1,7 @@
 // ze_cpy: allocates, registers and recognises Level Zero memory.
 #pragma once
 
-#include "copy/dmabuf_offer.h"
+#include "ucx/dmabuf_offer.h"
 #include "ucx/md.h"
 
 namespace ucxze::copy
@@ -28,7 +28,6 @@ private:
     void describe(const allocation& memory, uintptr_t address, abi::mem_attr& attributes);
 
     dmabuf_offer dmabufs_;
-    const bool hides_cpu_accessible_types_;
 };
 
 } // namespace ucxze::copy

@@ -1,7 +1,8 @@
 #include "ipc/exporter.h"
 
-#include "base/hash.h"
-#include "base/trial.h"
+#include "base/util/hash.h"
+#include "base/util/log.h"
+#include "base/util/random.h"
 
 #include <unistd.h>
 
@@ -26,7 +27,7 @@ void grant(channel& to, const message& request, const allocation& memory, dmabuf
              .lease = request.lease,
              .address = memory.base,
              .size = memory.size,
-             .stamp = memory.stamp,
+             .buffer_id = memory.buffer_id,
              .object = exported.object,
              .object_size = exported.size,
              .offset = exported.offset},
@@ -36,39 +37,37 @@ void grant(channel& to, const message& request, const allocation& memory, dmabuf
 void log_fallback(counters& stats, const error& failure)
 {
     stats.fall_back(
-        event::fallback_ipc,
+        counter_id::fallback_ipc,
         format("ze_ipc: peers reach a buffer of ours by a slower route: %s", failure.what()));
 }
 
 } // namespace
 
-exporter::exporter(runtime& host, uint64_t process_id, const md_settings& config)
-    : host_(host), process_id_(process_id), limits_(config.exports), socket_dir_(config.socket_dir),
-      relays_(host, std::bind_front(&exporter::leased_memory, this))
+exporter::exporter(const ipc_resources& shared, const ipc_settings& config)
+    : shared_(shared), limits_(config.exports), socket_dir_(config.socket_dir),
+      relays_(shared, std::bind_front(&exporter::leased_memory, this)),
+      sockets_("ze_export", *this, shared.fds)
 {
-    host_.memory.add_listener(*this);
+    shared_.memory.add_listener(*this);
 }
 
 exporter::~exporter()
 {
-    host_.memory.remove_listener(*this);
-    sockets_.reset();
+    shared_.memory.remove_listener(*this);
+    sockets_.stop();
     if (is_listening_ && !socket_dir_.empty()) {
-        unlink(socket_address(process_id_, socket_dir_).address.sun_path);
+        unlink(socket_address(shared_.process_id, socket_dir_).address.sun_path);
     }
 }
 
-void exporter::admit(ipc_registration& registered, const std::vector<uint64_t>& stamps)
+void exporter::admit(exportable_range& registered, const std::vector<uint64_t>& buffer_ids)
 {
     const std::lock_guard lock(mutex_);
-    if (!sockets_) {
-        sockets_.emplace(static_cast<switchboard::owner&>(*this), host_.fds);
-    }
     if (!is_listening_) {
-        sockets_->listen({process_id_, ""});
+        sockets_.listen({shared_.process_id, ""});
         is_listening_ = true;
         if (!socket_dir_.empty()) {
-            sockets_->listen({process_id_, socket_dir_});
+            sockets_.listen({shared_.process_id, socket_dir_});
         }
     }
     if (!registered.has_secret) {
@@ -77,24 +76,24 @@ void exporter::admit(ipc_registration& registered, const std::vector<uint64_t>& 
             registered.secret[1], registered.start, registered.length, {}};
         registered.has_secret = true;
     }
-    by_token_.at(registered.secret[0]).stamps.insert(stamps.begin(), stamps.end());
+    by_token_.at(registered.secret[0]).buffer_ids.insert(buffer_ids.begin(), buffer_ids.end());
 }
 
 void exporter::describe_range(packed_key& key, allocation part, size_t length,
-                              std::vector<uint64_t>* stamps)
+                              std::vector<uint64_t>* buffer_ids)
 {
     const device* const owner = part.where.owner;
     key.digest = 0;
-    for (;; part = host_.memory.verify(part.end())) {
+    for (;; part = shared_.memory.verify(part.end())) {
         if (!part.shareable || part.where.owner != owner) {
             throw error(UCS_ERR_UNSUPPORTED, not_shareable);
         }
         key.device = owner->uuid;
-        key.digest = mix(key.digest, part.stamp);
-        if (stamps != nullptr) {
-            stamps->push_back(part.stamp);
+        key.digest = mix(key.digest, part.buffer_id);
+        if (buffer_ids != nullptr) {
+            buffer_ids->push_back(part.buffer_id);
         }
-        // UCP rounds a range up, past the end of its allocation.
+        // A host may round a range up, past the end of its allocation.
         key.length = std::min(length, part.end() - key.start);
         if (key.length == length || !part.is_virtual) {
             return;
@@ -102,12 +101,11 @@ void exporter::describe_range(packed_key& key, allocation part, size_t length,
     }
 }
 
-packed_key exporter::pack(ipc_registration& registered, uintptr_t start, size_t length)
+packed_key exporter::pack(exportable_range& registered, uintptr_t start, size_t length)
 {
-    packed_key key{.epoch = epoch_, .process_id = process_id_, .start = start};
-    // Where UCP has to be told that host or shared memory is device memory, it asks for a key to
-    // it.
-    const allocation first = host_.memory.verify(start);
+    packed_key key{.epoch = epoch_, .process_id = shared_.process_id, .start = start};
+    // A host that was told to treat host or shared memory as device memory asks for keys to it.
+    const allocation first = shared_.memory.verify(start);
     if (length == 0 || first.where.kind == memory_kind::pinned ||
         first.where.kind == memory_kind::shared) {
         return key.sealed();
@@ -115,20 +113,20 @@ packed_key exporter::pack(ipc_registration& registered, uintptr_t start, size_t 
     try {
         describe_range(key, first, length, nullptr);
         if (registered.admitted_digest != key.digest) {
-            std::vector<uint64_t> stamps;
-            describe_range(key, first, length, &stamps);
-            admit(registered, stamps);
+            std::vector<uint64_t> buffer_ids;
+            describe_range(key, first, length, &buffer_ids);
+            admit(registered, buffer_ids);
             registered.admitted_digest = key.digest;
         }
         key.secret = registered.secret;
     } catch (const error& failure) {
         key.length = 0;
-        log_fallback(host_.stats, failure);
+        log_fallback(shared_.stats, failure);
     }
     return key.sealed();
 }
 
-void exporter::withdraw(const ipc_registration& registered, bool invalidate)
+void exporter::withdraw(const exportable_range& registered, bool invalidate)
 {
     if (!registered.has_secret || process_life::is_forked_child()) {
         return;
@@ -138,7 +136,7 @@ void exporter::withdraw(const ipc_registration& registered, bool invalidate)
     if (!invalidate || !process_life::driver_usable()) {
         return;
     }
-    // Keys packed before now no longer pass on the strength of a lease granted after now.
+    // Advance the epoch, so that an invalidated key cannot use an import made later.
     ++epoch_;
     const auto is_affected = [&registered](const lease& lent) {
         return lent.memory.base < registered.start + registered.length &&
@@ -147,7 +145,7 @@ void exporter::withdraw(const ipc_registration& registered, bool invalidate)
     for (lease_list* list : {&leaving_, &lent_}) {
         for (auto next = list->begin(); next != list->end();) {
             if (const auto lent = next++; is_affected(*lent)) {
-                recall(lent, message_type::revoke);
+                withdraw_lease(lent, message_type::revoke);
             }
         }
     }
@@ -155,13 +153,13 @@ void exporter::withdraw(const ipc_registration& registered, bool invalidate)
         return std::ranges::none_of(
             leaving_, [&](const lease& lent) { return lent.is_revoked && is_affected(lent); });
     };
-    if (!released_.wait_for(lock, from_seconds(host_.config.timeout), all_gone)) {
+    if (!released_.wait_for(lock, from_seconds(shared_.config.timeout), all_gone)) {
         ucs_warn("ze_ipc: invalidating a key waits for a peer that is paused, or whose copy hangs");
         released_.wait(lock, all_gone);
     }
 }
 
-void exporter::recall(lease_list::iterator lent, message_type how)
+void exporter::withdraw_lease(lease_list::iterator lent, message_type how)
 {
     if (!lent->is_revoked) {
         lent->holder->link->send(answer(how, lent->id));
@@ -175,8 +173,8 @@ void exporter::recall(lease_list::iterator lent, message_type how)
 
 void exporter::forget(lease_list::iterator lent)
 {
-    const auto [first, last] = by_stamp_.equal_range(lent->memory.stamp);
-    by_stamp_.erase(
+    const auto [first, last] = by_buffer_id_.equal_range(lent->memory.buffer_id);
+    by_buffer_id_.erase(
         std::find_if(first, last, [lent](const auto& entry) { return entry.second == lent; }));
     lent_bytes_ -= lent->is_leaving ? 0 : lent->memory.size;
     (lent->is_leaving ? leaving_ : lent_).erase(lent);
@@ -186,29 +184,31 @@ void exporter::forget(lease_list::iterator lent)
 void exporter::on_free(const allocation& freed)
 {
     const std::lock_guard lock(mutex_);
-    const auto [first, last] = by_stamp_.equal_range(freed.stamp);
-    std::for_each(first, last,
-                  [this](const auto& entry) { recall(entry.second, message_type::revoke); });
+    const auto [first, last] = by_buffer_id_.equal_range(freed.buffer_id);
+    std::for_each(first, last, [this](const auto& entry) {
+        withdraw_lease(entry.second, message_type::revoke);
+    });
 }
 
 std::shared_ptr<channel> exporter::on_accepted(file_descriptor socket)
 {
     // Clients that connect and stall give way to newer ones.
-    const size_t most_strangers = std::clamp<size_t>(host_.config.max_fds / 4, 1, 256);
+    const size_t most_unauthenticated = std::clamp<size_t>(shared_.config.max_fds / 4, 1, 256);
     std::unique_lock lock(mutex_);
-    if (!strangers_.empty() && (strangers_.size() >= most_strangers || host_.fds.is_spent())) {
-        const std::shared_ptr<channel> oldest = clients_.at(*strangers_.begin()).link;
+    if (!unauthenticated_.empty() &&
+        (unauthenticated_.size() >= most_unauthenticated || shared_.fds.is_spent())) {
+        const std::shared_ptr<channel> oldest = clients_.at(*unauthenticated_.begin()).link;
         lock.unlock();
-        sockets_->drop(*oldest);
+        sockets_.drop(*oldest);
         lock.lock();
     }
     try {
-        std::shared_ptr<channel> link = sockets_->add(std::move(socket));
+        std::shared_ptr<channel> link = sockets_.add(std::move(socket));
         clients_[link->id].link = link;
-        strangers_.insert(link->id);
+        unauthenticated_.insert(link->id);
         return link;
     } catch (const error& failure) {
-        log_fallback(host_.stats, failure);
+        log_fallback(shared_.stats, failure);
         return nullptr;
     }
 }
@@ -220,7 +220,7 @@ void exporter::on_ended(channel& ended)
     for (const auto& [id, lent] : clients_.at(ended.id).leases) {
         forget(lent);
     }
-    strangers_.erase(ended.id);
+    unauthenticated_.erase(ended.id);
     const auto gone = clients_.extract(ended.id);
     lock.unlock();
 }
@@ -255,7 +255,7 @@ void exporter::on_message(channel& from, const message& content, file_descriptor
         case message_type::release:
             return release(from, content.lease);
         default:
-            sockets_->drop(from);
+            sockets_.drop(from);
         }
     } catch (const error& failure) {
         message refusal = answer(message_type::refuse, content.lease);
@@ -278,7 +278,8 @@ bool exporter::is_authorised(const message& request) const
 bool exporter::is_admitted(const message& request, const allocation& memory) const
 {
     const std::lock_guard lock(mutex_);
-    return is_authorised(request) && by_token_.at(request.secret[0]).stamps.contains(memory.stamp);
+    return is_authorised(request) &&
+           by_token_.at(request.secret[0]).buffer_ids.contains(memory.buffer_id);
 }
 
 // Throws unless the request's token opens it.
@@ -289,9 +290,9 @@ allocation exporter::memory_named_by(channel& from, const message& request)
         if (!is_authorised(request)) {
             throw error(UCS_ERR_REJECTED, "the key's memory is no longer registered");
         }
-        strangers_.erase(from.id);
+        unauthenticated_.erase(from.id);
     }
-    const allocation memory = host_.memory.verify(request.address);
+    const allocation memory = shared_.memory.verify(request.address);
     if (!is_admitted(request, memory)) {
         throw error(UCS_ERR_REJECTED, "the key's memory has been freed");
     }
@@ -309,10 +310,11 @@ std::optional<allocation> exporter::leased_memory(uint64_t client_id, uint64_t l
 void exporter::answer_probe(channel& from, const message& request)
 {
     const device& gpu = *memory_named_by(from, request).where.owner;
-    trial test(host_);
-    const std::shared_ptr<const own_buffer> known = test.allocate(gpu);
-    test.write_pattern(gpu, known->address(), request.stamp);
-    grant(from, request, known->memory(), host_.buffers.export_allocation(known->memory()));
+    probe_copy test(shared_.probed.resources());
+    const std::shared_ptr<const own_buffer> known =
+        test.keep(shared_.probed.allocate_test_buffer(gpu));
+    test.write_pattern(gpu, known->address(), request.buffer_id);
+    grant(from, request, known->memory(), shared_.exports.export_allocation(known->memory()));
     clients_.at(from.id).test_buffers[request.lease] = known;
 }
 
@@ -323,10 +325,10 @@ void exporter::answer_check(channel& from, const message& request)
     if (known == lent.end()) {
         throw error(UCS_ERR_REJECTED, "no such test buffer is lent");
     }
-    trial test(host_);
+    probe_copy test(shared_.probed.resources());
     test.keep(known->second);
     const bool is_right = test.holds_pattern(*known->second->memory().where.owner,
-                                             known->second->address(), request.stamp);
+                                             known->second->address(), request.buffer_id);
     from.send({.type = message_type::checked,
                .flags = is_right ? uint8_t{0} : message::wrong_data,
                .lease = request.lease});
@@ -336,8 +338,8 @@ void exporter::answer_open_relay(channel& from, const message& request, const fi
 {
     const device& gpu = *memory_named_by(from, request).where.owner;
     const auto window = std::make_shared<own_buffer>(
-        host_.memory, allocate_for_export(gpu, relay_page::unit * relay_page::units));
-    dmabuf exported = host_.buffers.export_allocation(window->memory());
+        shared_.memory, allocate_for_export(gpu, relay_page::unit * relay_page::units));
+    dmabuf exported = shared_.exports.export_allocation(window->memory());
     relays_.open(from.id, request.lease, window, page);
     grant(from, request, window->memory(), std::move(exported));
 }
@@ -352,18 +354,19 @@ void exporter::answer_fetch(channel& from, const message& request)
     if ((request.flags & message::same_process) != 0) {
         return lend_without_fd(0);
     }
-    if (!memory.is_born_plain() && host_.probed.compression_of(gpu) == compression::hidden) {
+    if (!memory.is_never_compressed() &&
+        shared_.probed.compression_of(gpu) == compression::hidden) {
         return lend_without_fd(message::relayed);
     }
-    dmabuf exported = host_.buffers.export_allocation(memory);
+    dmabuf exported = shared_.exports.export_allocation(memory);
     if (exported.is_compressed && (request.flags & message::compressed) == 0) {
         return lend_without_fd(message::relayed);
     }
     // The application may have freed the memory meanwhile, and put something else in its place.
-    if (host_.memory.verify(memory.base).stamp != memory.stamp) {
+    if (shared_.memory.verify(memory.base).buffer_id != memory.buffer_id) {
         throw error(UCS_ERR_REJECTED, "the key's memory has been freed");
     }
-    const bool may_map = (request.flags & message::cpu_map) != 0 && host_.probed.can_map(gpu);
+    const bool may_map = (request.flags & message::cpu_map) != 0 && shared_.probed.can_map(gpu);
     const uint8_t flags = exported.is_compressed ? message::compressed
                           : may_map              ? message::cpu_map
                                                  : 0;
@@ -376,18 +379,18 @@ void exporter::lend(channel& to, const message& request, const allocation& memor
     const std::lock_guard lock(mutex_);
     client& holder = clients_.at(to.id);
     if (!is_authorised(request) || holder.leases.contains(request.lease) ||
-        !host_.memory.is_recorded(memory)) {
+        !shared_.memory.is_recorded(memory)) {
         throw error(UCS_ERR_REJECTED, "the key's memory is no longer registered");
     }
     grant(to, request, memory, std::move(exported), flags, epoch_);
     const auto lent = lent_.insert(lent_.end(), {&holder, request.lease, memory});
     holder.leases.emplace(lent->id, lent);
-    by_stamp_.emplace(memory.stamp, lent);
-    host_.stats.count(event::exports);
+    by_buffer_id_.emplace(memory.buffer_id, lent);
+    shared_.stats.count(counter_id::exports);
     lent_bytes_ += lent->memory.size;
     while (limits_.exceeded_by(lent_.size(), lent_bytes_)) {
-        host_.stats.count(event::export_evictions);
-        recall(lent_.begin(), message_type::evict);
+        shared_.stats.count(counter_id::export_evictions);
+        withdraw_lease(lent_.begin(), message_type::evict);
     }
 }
 

@@ -3,13 +3,13 @@
 // Nothing is exported until a peer asks, and the exporter keeps no fd: only a peer's import, called
 // a lease, keeps the pages alive. The exporter revokes a lease when the memory is freed.
 // Memory that an import might not show as it is gets a lease with no import, and goes by a relay.
+//
+// Any thread may call. Peers are answered on a thread of its own, which also runs their probes.
 #pragma once
 
-#include "base/runtime.h"
-#include "ipc/ipc_settings.h"
+#include "ipc/ipc_config.h"
 #include "ipc/relay_server.h"
-#include "ipc/switchboard.h"
-#include "ucx/md.h"
+#include "ipc/socket_server.h"
 
 #include <condition_variable>
 #include <list>
@@ -18,29 +18,32 @@
 namespace ucxze::ipc
 {
 
-// UCP's cache rounds and merges these, so only the range of a key is ever looked at.
-struct ipc_registration : registration {
-    using registration::registration;
+// What a host has registered. It may be rounded or merged past its allocations, so only the range
+// of a key is ever looked at.
+struct exportable_range {
+    exportable_range(uintptr_t start, size_t length) : start(start), length(length) {}
 
+    const uintptr_t start;
+    const size_t length;
     std::atomic<bool> has_secret{false};
     token secret{};
-    std::atomic<uint64_t> admitted_digest{
-        0}; // of the latest key, whose allocations the token opens
+    // Of the latest key, whose allocations the token opens.
+    std::atomic<uint64_t> admitted_digest{0};
 };
 
-class exporter final : free_listener, switchboard::owner
+class exporter final : free_listener, socket_server::owner
 {
 public:
-    exporter(runtime& host, uint64_t process_id, const md_settings& config);
+    exporter(const ipc_resources& shared, const ipc_settings& config);
     exporter(const exporter&) = delete;
     exporter& operator=(const exporter&) = delete;
     ~exporter();
 
-    // Never fails: memory that cannot be shared gets a key that says so, and UCP takes another
-    // route.
-    packed_key pack(ipc_registration& registered, uintptr_t start, size_t length);
+    // Never fails: memory that cannot be shared gets a key that says so, and the importer takes
+    // another route.
+    packed_key pack(exportable_range& registered, uintptr_t start, size_t length);
     // With `invalidate`, returns only when every importer has let go of the range, or died.
-    void withdraw(const ipc_registration& registered, bool invalidate);
+    void withdraw(const exportable_range& registered, bool invalidate);
 
     // From a worker's progress.
     void progress() { relays_.progress(); }
@@ -58,7 +61,7 @@ private:
     struct client {
         std::shared_ptr<channel> link;
         std::unordered_map<uint64_t, lease_list::iterator> leases;
-        // By lease. Only for the async thread, and freed without the lock.
+        // By lease. Only for the sockets' thread, and freed without the lock.
         std::unordered_map<uint64_t, std::shared_ptr<const own_buffer>> test_buffers;
     };
     struct registered_range {
@@ -66,12 +69,12 @@ private:
         uintptr_t start;
         size_t length;
         // A cached registration can outlive its memory, and must not open what takes its place.
-        std::set<uint64_t> stamps;
+        std::set<uint64_t> buffer_ids;
     };
 
-    void admit(ipc_registration& registered, const std::vector<uint64_t>& stamps);
+    void admit(exportable_range& registered, const std::vector<uint64_t>& buffer_ids);
     void describe_range(packed_key& key, allocation part, size_t length,
-                        std::vector<uint64_t>* stamps);
+                        std::vector<uint64_t>* buffer_ids);
     bool is_admitted(const message& request, const allocation& memory) const;
     bool is_authorised(const message& request) const;
     allocation memory_named_by(channel& from, const message& request);
@@ -83,7 +86,7 @@ private:
     void release(channel& from, uint64_t lease_id);
     void lend(channel& to, const message& request, const allocation& memory, dmabuf exported,
               uint8_t flags);
-    void recall(lease_list::iterator lent, message_type how);
+    void withdraw_lease(lease_list::iterator lent, message_type how);
     void forget(lease_list::iterator lent);
 
     void on_free(const allocation& freed) override;
@@ -91,8 +94,7 @@ private:
     void on_message(channel& from, const message& content, file_descriptor attached) override;
     void on_ended(channel& ended) override;
 
-    runtime& host_;
-    const uint64_t process_id_;
+    const ipc_resources shared_;
     const cache_limits limits_;
     const std::string socket_dir_;
     std::atomic<uint32_t> epoch_{0};
@@ -101,14 +103,14 @@ private:
     std::condition_variable released_;
     std::unordered_map<uint64_t, registered_range> by_token_;
     std::map<uint64_t, client> clients_;
-    std::set<uint64_t> strangers_; // clients that have shown no token yet
-    lease_list lent_;              // oldest first
+    std::set<uint64_t> unauthenticated_; // clients that have shown no token yet
+    lease_list lent_;                    // oldest first
     lease_list leaving_;
     size_t lent_bytes_ = 0;
-    std::unordered_multimap<uint64_t, lease_list::iterator> by_stamp_;
+    std::unordered_multimap<uint64_t, lease_list::iterator> by_buffer_id_;
     bool is_listening_ = false;
     relay_server relays_;
-    std::optional<switchboard> sockets_;
+    socket_server sockets_;
 };
 
 } // namespace ucxze::ipc

@@ -1,8 +1,8 @@
 // The ze_ipc interface: zero-copy put and get on a peer's device memory.
-#include "base/setting.h"
+#include "base/util/config_parser.h"
 #include "ipc/ipc.h"
 #include "ipc/ipc_md.h"
-#include "ipc/remote_key.h"
+#include "ipc/rkey.h"
 #include "ucx/iface.h"
 
 namespace ucxze::ipc
@@ -60,8 +60,7 @@ private:
             }
             try {
                 return static_cast<ipc_iface&>(self.owner)
-                    .post(self, Way, request, *reinterpret_cast<remote_key*>(key), remote,
-                          completion);
+                    .post(self, Way, request, *reinterpret_cast<rkey*>(key), remote, completion);
             } catch (const peer_error& failure) {
                 if (failure.status != UCS_ERR_CONNECTION_RESET) {
                     throw error(failure.status, failure.what());
@@ -73,50 +72,18 @@ private:
         });
     }
 
-    void limit_to_one_mapping(copy_request& request, direction way, remote_key& key,
-                              uintptr_t address, size_t bytes)
-    {
-        request.bytes = key.locate(request.remote(way), address, bytes, patience_);
-        // Another card writes to our memory through an import too.
-        buffer& to = request.to;
-        if (way == direction::get && !to.memory.shareable &&
-            to.where().kind == memory_kind::device &&
-            crosses_cards(request.from.where(), to.where())) {
-            const auto start = reinterpret_cast<uintptr_t>(to.address);
-            if (const allocation mapping = host_.memory.verify(start); mapping.shareable) {
-                request.bytes = std::min(request.bytes, mapping.end() - start);
-                to.set(mapping, start, request.bytes);
-            }
-        }
-    }
-
-    ucs_status_t post(ep& on, direction way, copy_request& request, remote_key& key,
+    ucs_status_t post(ep& on, direction way, copy_request& first, const rkey& key,
                       uintptr_t address, uct_completion_t* completion)
     {
-        const size_t bytes = request.bytes;
-        key.check_range(address, bytes);
+        std::vector<copy_request> others = cut_at_mappings(first, way, key, address, core_.memory);
         expect_more_posts();
-        limit_to_one_mapping(request, way, key, address, bytes);
-        if (request.bytes == bytes) {
-            return work().post(on.stream, std::move(request), completion);
-        }
-        // Virtual memory: each mapping is an import of its own. Nothing starts unless all are
-        // there.
-        std::vector<copy_request> parts{request};
-        for (size_t done = request.bytes; done < bytes; done += request.bytes) {
-            buffer& local = request.local(way);
-            local.set(local.memory, reinterpret_cast<uintptr_t>(local.address) + request.bytes,
-                      bytes - done);
-            request.remote(way) = {};
-            limit_to_one_mapping(request, way, key, address + done, bytes - done);
-            parts.push_back(request);
-        }
-        int in_progress = 0;
-        for (copy_request& part : parts) {
-            in_progress +=
-                work().post(on.stream, std::move(part), completion) == UCS_INPROGRESS ? 1 : 0;
-        }
-        if (in_progress > 0 && completion != nullptr) {
+        const auto is_in_progress = [&](copy_request& part) {
+            return work().post(on.queue, std::move(part), completion_for(completion)) ==
+                   UCS_INPROGRESS;
+        };
+        int in_progress = is_in_progress(first) ? 1 : 0;
+        in_progress += static_cast<int>(std::ranges::count_if(others, is_in_progress));
+        if (in_progress > 1 && completion != nullptr) {
             completion->count += in_progress - 1;
         }
         return in_progress > 0 ? UCS_INPROGRESS : UCS_OK;
@@ -134,9 +101,9 @@ private:
 
     std::optional<route_cost> estimate(question asked) const override
     {
-        // UCP does not say which devices it means. Ranks on a node of several use one each.
-        const device* last = host_.gpus.tiles().back();
-        const device& theirs = last != &gpu_ ? *last : *host_.gpus.tiles().front();
+        // The caller does not say which devices it means. Ranks on a node of several use one each.
+        const device* last = core_.gpus.tiles().back();
+        const device& theirs = last != &gpu_ ? *last : *core_.gpus.tiles().front();
         asked.remote = memory_kind::device;
         const route_cost cost = cost_between(asked, gpu_, theirs);
         return route_cost{or_default(overrides_.overhead, cost.overhead),
@@ -147,7 +114,6 @@ private:
     const device& gpu_;
     exporter& exports_;
     const route_cost overrides_;
-    const steady::duration patience_ = from_seconds(host_.config.timeout);
 };
 
 ucs_status_t query_devices(abi::md* domain, abi::tl_device** devices, unsigned* count) noexcept

@@ -1,8 +1,8 @@
 #include "ipc/ipc_md.h"
 
-#include "base/scheduler.h"
-#include "base/setting.h"
-#include "ipc/remote_key.h"
+#include "base/util/config_parser.h"
+#include "ipc/rkey.h"
+#include "ucx/ucp_habits.h"
 
 #include <cstring>
 
@@ -18,9 +18,21 @@ ipc_md& md_of(abi::md* handle)
     return static_cast<ipc_md&>(*handle);
 }
 
-ipc_registration& registration_of(uct_mem_h handle)
+struct ipc_memh : memh {
+    ipc_memh(const void* address, size_t bytes) : memh(address, bytes), range(start, length) {}
+
+    exportable_range range;
+};
+
+ipc_memh& memh_of(uct_mem_h handle)
 {
-    return static_cast<ipc_registration&>(*static_cast<registration*>(handle));
+    return static_cast<ipc_memh&>(*static_cast<memh*>(handle));
+}
+
+ipc_resources resources_of(core& parts)
+{
+    return {parts.for_transfers(), parts.process_id, parts.fds,    parts.releases,
+            parts.memory,          parts.exports,    parts.imports};
 }
 
 std::vector<const device*> root_devices(const node& gpus)
@@ -37,10 +49,9 @@ std::vector<const device*> root_devices(const node& gpus)
 ucs_status_t query(abi::md* /*handle*/, abi::md_attr* attributes) noexcept
 {
     abi::uct_md_base_md_query(attributes);
-    // No key gives a CPU pointer, but RKEY_PTR is what keeps a domain out of UCP's own copies.
     attributes->flags = UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_RKEY | UCT_MD_FLAG_INVALIDATE |
-                        UCT_MD_FLAG_RKEY_PTR | abi::md_attr::flag_invalidate_rma |
-                        abi::md_attr::flag_invalidate_amo | abi::md_attr::flag_memtype_copy;
+                        abi::md_attr::flag_invalidate_rma | abi::md_attr::flag_invalidate_amo |
+                        abi::md_attr::flag_memtype_copy | ucp_habits::not_for_its_own_copies;
     attributes->reg_mem_types = abi::bit(UCS_MEMORY_TYPE_ZE_DEVICE);
     attributes->cache_mem_types = abi::bit(UCS_MEMORY_TYPE_ZE_DEVICE);
     attributes->access_mem_types = all_memory_types;
@@ -48,24 +59,23 @@ ucs_status_t query(abi::md* /*handle*/, abi::md_attr* attributes) noexcept
     return UCS_OK;
 }
 
-// Takes any memory: UCP rounds ranges and fails a mapping that one domain refuses. Only a key to
-// device memory can be unpacked.
+// Takes any memory, of which only device memory gives a key that can be unpacked.
 ucs_status_t register_memory(abi::md* /*handle*/, void* address, size_t length,
                              const abi::mem_reg_params* /*params*/, uct_mem_h* registered) noexcept
 {
     return guarded(name, [&] {
-        *registered = static_cast<registration*>(new ipc_registration(address, length));
+        *registered = static_cast<memh*>(new ipc_memh(address, length));
         return UCS_OK;
     });
 }
 
-// UCP keeps the completion on its stack, so an invalidation ends inside the call.
+// An invalidation ends inside the call.
 ucs_status_t deregister(abi::md* handle, const abi::mem_dereg_params* params) noexcept
 {
     return guarded(name, [&] {
         const dereg_request request(*params);
-        const std::unique_ptr<ipc_registration> registered(&registration_of(request.handle));
-        md_of(handle).peers->exports.withdraw(*registered, request.invalidates);
+        const std::unique_ptr<ipc_memh> registered(&memh_of(request.handle));
+        md_of(handle).peers->exports.withdraw(registered->range, request.invalidates);
         if (request.invalidates && request.completion != nullptr) {
             complete(*request.completion, UCS_OK);
         }
@@ -77,20 +87,19 @@ ucs_status_t pack_key(abi::md* handle, uct_mem_h memory, void* address, size_t l
                       const abi::mkey_pack_params* /*params*/, void* packed) noexcept
 {
     return guarded(name, [&] {
-        ipc_registration& registered = registration_of(memory);
+        ipc_memh& registered = memh_of(memory);
         const uintptr_t start =
             address != nullptr ? reinterpret_cast<uintptr_t>(address) : registered.start;
         const size_t bytes = address != nullptr ? length : registered.length;
         if (!registered.covers(start, bytes)) {
             throw error(UCS_ERR_INVALID_ADDR, "a key's range must lie within its registration");
         }
-        const packed_key key = md_of(handle).peers->exports.pack(registered, start, bytes);
+        const packed_key key = md_of(handle).peers->exports.pack(registered.range, start, bytes);
         std::memcpy(packed, &key, sizeof(key));
         return UCS_OK;
     });
 }
 
-// UCS_ERR_UNREACHABLE makes UCP take another route for this buffer; any other error fails it.
 ucs_status_t unpack_key(abi::component* /*owner*/, const void* packed,
                         const abi::rkey_unpack_params* params, uct_rkey_t* unpacked,
                         void** handle) noexcept
@@ -101,22 +110,22 @@ ucs_status_t unpack_key(abi::component* /*owner*/, const void* packed,
             throw error(UCS_ERR_INVALID_PARAM,
                         "a key can be unpacked only while a memory domain is open");
         }
-        runtime& host = *peers->shared->host;
-        const auto fall_back = [&host](const std::exception& failure) {
-            host.stats.fall_back(
-                event::fallback_ipc,
+        core& parts = *peers->core;
+        const auto fall_back = [&parts](const std::exception& failure) {
+            parts.stats.fall_back(
+                counter_id::fallback_ipc,
                 format("ze_ipc: a peer's buffer is reached by a slower route: %s", failure.what()));
-            return UCS_ERR_UNREACHABLE;
+            return ucp_habits::take_another_route;
         };
         try {
             const packed_key key = packed_key::parse(packed);
             if (key.length == 0) {
-                return UCS_ERR_UNREACHABLE; // its owner has said why
+                return ucp_habits::take_another_route; // its owner has said why
             }
             const bool has_device =
                 (params->field_mask & abi::rkey_unpack_params::field_sys_device) != 0;
-            auto* made = new remote_key(peers->imports, key,
-                                        has_device ? host.gpus.find(params->sys_device) : nullptr);
+            auto* made = new rkey(peers->imports, key,
+                                  has_device ? parts.gpus.find(params->sys_device) : nullptr);
             *unpacked = reinterpret_cast<uct_rkey_t>(made);
             *handle = nullptr;
             return UCS_OK;
@@ -150,53 +159,53 @@ ucs_config_global_list_entry_t setting_table()
 {
     namespace types = setting_types;
     return make_setting_table(
-        "ze_ipc memory domain", "ZE_IPC_", sizeof(md_settings),
+        "ze_ipc memory domain", "ZE_IPC_", sizeof(ipc_settings),
         {
             {"DEVICE_ORDINAL", "0",
              "The root device that imports memory of a card which this process cannot see, when\n"
              "the local buffer's device is not known.",
-             offsetof(md_settings, device_ordinal), types::index},
+             offsetof(ipc_settings, device_ordinal), types::index},
             {"ENABLE_CACHE", "y", "Keep a peer's memory imported after its last key is released.",
-             offsetof(md_settings, enable_cache), types::yes_no},
+             offsetof(ipc_settings, enable_cache), types::yes_no},
             {"CACHE_MAX_REGIONS", "16384",
              "The most allocations of all peers that stay imported. Those in use are never "
              "evicted.",
-             offsetof(md_settings, imports.count), types::count},
+             offsetof(ipc_settings, imports.count), types::count},
             {"CACHE_MAX_SIZE", "2T", "The most bytes of all peers that stay imported.",
-             offsetof(md_settings, imports.bytes), types::size_limit},
+             offsetof(ipc_settings, imports.bytes), types::size_limit},
             {"EXPORT_MAX_REGIONS", "65536",
              "The most imports of our memory that all peers together may keep.",
-             offsetof(md_settings, exports.count), types::count},
+             offsetof(ipc_settings, exports.count), types::count},
             {"EXPORT_MAX_SIZE", "8T",
              "The most bytes of our memory that all peers together may keep.",
-             offsetof(md_settings, exports.bytes), types::size_limit},
+             offsetof(ipc_settings, exports.bytes), types::size_limit},
             {"SOCKET_DIR", "",
              "A folder that processes in separate network namespaces share, for their sockets.",
-             offsetof(md_settings, socket_dir), types::folder},
+             offsetof(ipc_settings, socket_dir), types::folder},
         });
 }
 
 } // namespace
 
-exchange::exchange(const md_settings& config)
+exchange::exchange(const ipc_settings& config)
     : default_device(md::pick_device("UCX_ZE_IPC_DEVICE_ORDINAL", config.device_ordinal,
-                                     root_devices(shared->host->gpus))),
-      exports(*shared->host, shared->process_id, config),
-      imports(std::make_shared<importer>(*shared->host, shared->process_id, config, default_device))
+                                     root_devices(core->gpus))),
+      exports(resources_of(*core), config),
+      imports(std::make_shared<importer>(resources_of(*core), config, default_device))
 {
 }
 
-ipc_md::ipc_md(abi::component& owner, const md_settings& config) : md(owner, table), peers(config)
+ipc_md::ipc_md(abi::component& owner, const ipc_settings& config) : md(owner, table), peers(config)
 {
 }
 
 abi::component ipc_md::make_component()
 {
     abi::component made = ucxze::make_component(name, setting_table());
-    made.md_open = open_md<ipc_md, md_settings>;
+    made.md_open = open_md<ipc_md, ipc_settings>;
     made.rkey_unpack = unpack_key;
     made.rkey_release = [](abi::component*, uct_rkey_t key, void*) noexcept {
-        delete reinterpret_cast<remote_key*>(key);
+        delete reinterpret_cast<rkey*>(key);
         return UCS_OK;
     };
     return made;

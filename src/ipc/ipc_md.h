@@ -3,15 +3,20 @@
 
 #include "ipc/exporter.h"
 #include "ipc/importer.h"
+#include "ucx/md.h"
 
 namespace ucxze::ipc
 {
 
-// Keys are unpacked by the component, with no domain at hand, so all domains share this.
+// Keys are unpacked by the component, with no domain at hand, so all domains share this. The
+// settings of the first hold for the process.
 struct exchange {
-    explicit exchange(const md_settings& config);
+    explicit exchange(const ipc_settings& config);
+    exchange(const exchange&) = delete;
+    exchange& operator=(const exchange&) = delete;
+    ~exchange() { imports->stop(); }
 
-    const shared_instance<session> shared;
+    const core_ref core;
     // Imports from a card that we cannot see go here, unless the local buffer's device is known.
     const device& default_device;
     exporter exports;
@@ -21,7 +26,7 @@ struct exchange {
 class ipc_md : public md
 {
 public:
-    ipc_md(abi::component& owner, const md_settings& config);
+    ipc_md(abi::component& owner, const ipc_settings& config);
 
     static abi::component make_component();
 

@@ -1,18 +1,26 @@
 #include "ipc/lease.h"
 
+#include "base/util/log.h"
+
 #include <unistd.h>
+
+#include <cinttypes>
 
 namespace ucxze::ipc
 {
 
-lease::lease(runtime& host, std::shared_ptr<channel> exporter, const message& grant,
+lease::lease(const ipc_resources& shared, std::shared_ptr<channel> exporter, const message& grant,
              file_descriptor fd, const place& where)
-    : id(grant.lease), base(grant.address), size(grant.size), stamp(grant.stamp),
+    : id(grant.lease), base(grant.address), size(grant.size), buffer_id(grant.buffer_id),
       epoch(grant.epoch),
-      is_relayed((grant.flags & message::relayed) != 0), notice_{std::move(exporter), grant.lease}
+      is_relayed((grant.flags & message::relayed) != 0), notice_{shared.releases,
+                                                                 std::move(exporter), grant.lease}
 {
+    ucs_debug("ze_ipc: leasing a peer's %zu bytes at 0x%" PRIxPTR " on %s%s", size, base,
+              where.owner->name.c_str(),
+              is_relayed ? ", through a relay since they may be compressed" : "");
     if ((grant.flags & message::same_process) != 0) {
-        memory_ = host.memory.verify(base);
+        memory_ = shared.memory.verify(base);
         return;
     }
     memory_.where = where;
@@ -31,14 +39,21 @@ lease::lease(runtime& host, std::shared_ptr<channel> exporter, const message& gr
     const dmabuf exported{std::move(fd), grant.object_size, grant.offset, grant.object,
                           memory_.where.may_be_compressed};
     offset_ = grant.offset;
-    on_device_ = host.buffers.open(exported, where.owner);
+    on_device_ = shared.imports.open(exported, where.owner);
     try {
-        on_cpu_ =
-            (grant.flags & message::cpu_map) != 0 ? host.buffers.open(exported, nullptr) : nullptr;
+        on_cpu_ = (grant.flags & message::cpu_map) != 0 ? shared.imports.open(exported, nullptr)
+                                                        : nullptr;
     } catch (const error& failure) {
-        host.stats.fall_back(event::fallback_cpu_map,
-                             cpu_map_fallback("a peer's buffer", failure.what()));
+        shared.stats.fall_back(counter_id::fallback_cpu_map,
+                               cpu_map_fallback("a peer's buffer", failure.what()));
     }
+}
+
+// That thread closes the views first.
+lease::notice::~notice()
+{
+    releases.post(
+        [to = exporter, lease = id] { to->send({.type = message_type::release, .lease = lease}); });
 }
 
 void lease::describe(buffer& side, uintptr_t address, size_t bytes) const

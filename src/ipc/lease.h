@@ -1,10 +1,10 @@
 // A peer's allocation, imported here. The cache and each copy in flight own it; when the last of
-// them lets go, the import is closed and the exporter is told.
+// them lets go, the import is closed and the exporter is told, on the thread for releases.
 #pragma once
 
-#include "base/relay.h"
-#include "base/runtime.h"
-#include "ipc/switchboard.h"
+#include "base/transfer/relay.h"
+#include "ipc/ipc_config.h"
+#include "ipc/socket_server.h"
 
 namespace ucxze::ipc
 {
@@ -14,18 +14,20 @@ class lease : public resource
 public:
     // `where` names the device to import on. This process's own memory needs no fd, nor does a
     // relay.
-    lease(runtime& host, std::shared_ptr<channel> exporter, const message& grant,
+    lease(const ipc_resources& shared, std::shared_ptr<channel> exporter, const message& grant,
           file_descriptor fd, const place& where);
 
     // `address` is the exporter's.
     void describe(buffer& side, uintptr_t address, size_t bytes) const;
 
     uintptr_t end() const { return base + size; }
+    const place& where() const { return memory_.where; }
+    bool has_relay() const { return through != nullptr; }
 
     const uint64_t id;
     const uintptr_t base;
     const size_t size;
-    const uint64_t stamp;
+    const uint64_t buffer_id;
     const uint32_t epoch;
     const bool is_relayed;
     std::atomic<bool> is_revoked{false};
@@ -35,7 +37,8 @@ public:
 private:
     // First in and last out, so that the exporter hears of a failed import too.
     struct notice {
-        ~notice() { exporter->send({.type = message_type::release, .lease = id}); }
+        ~notice();
+        service_threads& releases;
         std::shared_ptr<channel> exporter;
         uint64_t id;
     } notice_;

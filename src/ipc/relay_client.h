@@ -1,8 +1,8 @@
-// An importer's end of a relay. All its interfaces share it.
+// An importer's end of a relay. All its interfaces share it, so any thread may call.
 #pragma once
 
-#include "base/relay.h"
-#include "base/spin_lock.h"
+#include "base/transfer/relay.h"
+#include "base/util/spin_lock.h"
 #include "ipc/lease.h"
 #include "ipc/shared_page.h"
 

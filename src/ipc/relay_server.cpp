@@ -1,6 +1,6 @@
 #include "ipc/relay_server.h"
 
-#include <ucs/debug/log_def.h>
+#include "base/util/log.h"
 
 #include <bit>
 
@@ -34,12 +34,10 @@ struct relay_server::request : transfer {
 };
 
 struct relay_server::state {
-    explicit state(runtime& shared)
-        : host(shared.shared_from_this()), copies(transport::ipc, shared, most_batches)
+    explicit state(const transfer_resources& shared) : copies(transport::ipc, shared, most_batches)
     {
     }
 
-    const std::shared_ptr<runtime> host;
     const std::string peer = "a peer's relay";
     std::list<port> ports;
     recycler<request> requests;
@@ -47,8 +45,8 @@ struct relay_server::state {
     mover copies;
 };
 
-relay_server::relay_server(runtime& host, lease_finder find_lease)
-    : host_(host), find_lease_(std::move(find_lease))
+relay_server::relay_server(const ipc_resources& shared, lease_finder find_lease)
+    : shared_(shared), find_lease_(std::move(find_lease))
 {
 }
 
@@ -68,7 +66,7 @@ void relay_server::open(uint64_t client, uint64_t window_lease,
 {
     const std::lock_guard lock(mutex_);
     if (!state_) {
-        state_ = std::make_unique<state>(host_);
+        state_ = std::make_unique<state>(shared_);
     }
     state_->ports.emplace_back(client, window_lease, std::move(window), page);
     is_open_ = true;
@@ -134,7 +132,7 @@ void relay_server::start(port& from, unsigned index)
     const uintptr_t slot = window.base + index * relay_page::unit;
     const std::optional<allocation> lent = find_lease_(from.client, asked.lease);
     if (!lent || bytes == 0 || !lent->contains(address, bytes) || !window.contains(slot, bytes) ||
-        host_.memory.verify(address).stamp != lent->stamp) {
+        shared_.memory.verify(address).buffer_id != lent->buffer_id) {
         asked.result = relay_page::outcome::stale_key;
         return;
     }
@@ -166,7 +164,7 @@ void relay_server::finish_copies()
         copy.from_port->copying &= ~(uint64_t{1} << copy.index);
         copy.from_port->page->requests[copy.index].result =
             copy.result.failed() ? relay_page::outcome::copy_failed : relay_page::outcome::done;
-        copy.let_go();
+        copy.release_buffers();
         state_->requests.give_back(copy);
     }
 }

@@ -4,9 +4,9 @@
 // progress is seeing to it. No method may be called under a lock that a free_listener takes.
 #pragma once
 
-#include "base/mover.h"
-#include "base/own_buffer.h"
-#include "base/spin_lock.h"
+#include "base/memory/own_buffer.h"
+#include "base/util/spin_lock.h"
+#include "ipc/ipc_config.h"
 #include "ipc/shared_page.h"
 
 #include <list>
@@ -20,7 +20,7 @@ public:
     // The allocation that a client has leased under that id, if any.
     using lease_finder = std::function<std::optional<allocation>(uint64_t client, uint64_t lease)>;
 
-    relay_server(runtime& host, lease_finder find_lease);
+    relay_server(const ipc_resources& shared, lease_finder find_lease);
     relay_server(const relay_server&) = delete;
     relay_server& operator=(const relay_server&) = delete;
     ~relay_server();
@@ -50,7 +50,7 @@ private:
     void start(port& from, unsigned index);
     void finish_copies();
 
-    runtime& host_;
+    const ipc_resources shared_;
     const lease_finder find_lease_;
     std::atomic<bool> is_open_{false};
     spin_lock mutex_;

@@ -22,7 +22,7 @@ public:
 
 private:
     relay_page* page_;
-    ledger::entry<object_kind::mapping> counted_;
+    leak_tracker::entry<object_kind::mapping> counted_;
 };
 
 } // namespace ucxze::ipc

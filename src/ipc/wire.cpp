@@ -1,6 +1,6 @@
 #include "ipc/wire.h"
 
-#include "base/hash.h"
+#include "base/util/hash.h"
 
 #include <algorithm>
 #include <bit>

@@ -1,7 +1,8 @@
 // What ze_ipc sends between processes: the remote key, and the messages on an exporter's socket.
 #pragma once
 
-#include "base/node.h"
+#include "base/device/node.h"
+#include "base/util/file_descriptor.h"
 
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -26,7 +27,7 @@ struct packed_key {
     token secret{};
     uint64_t start = 0;
     uint64_t length = 0; // zero if the memory cannot be shared
-    uint64_t digest = 0; // of the stamps of the allocations in the range, in order
+    uint64_t digest = 0; // of the buffer ids of the allocations in the range, in order
     device_uuid device{};
     uint64_t checksum = 0;
 
@@ -41,8 +42,8 @@ static_assert(std::has_unique_object_representations_v<packed_key>);
 enum class message_type : uint8_t {
     // From an importer.
     fetch,      // asks for the allocation at `address`
-    probe,      // asks for test data, made from `stamp`, on that allocation's device
-    check,      // asks whether the test buffer leased as `object` now holds the data of `stamp`
+    probe,      // asks for test data, made from `buffer_id`, on that allocation's device
+    check,      // asks whether the test buffer leased as `object` now holds the data of `buffer_id`
     open_relay, // asks for a window on that allocation's device; with the fd of a relay_page
     doorbell,   // has requests on a relay_page, which the exporter is not polling
     release,    // has let go of a lease
@@ -72,7 +73,7 @@ struct message {
     token secret{};
     uint64_t address = 0;
     uint64_t size = 0;
-    uint64_t stamp = 0;
+    uint64_t buffer_id = 0;
     uint64_t object = 0;
     uint64_t object_size = 0;
     uint64_t offset = 0;

@@ -12,7 +12,7 @@ src_libucx_perftest_ze_la_LDFLAGS = \
 EXTRA_DIST += src/tools/perftest.map
 
 bin_PROGRAMS += src/tools/ucx_ze_info
-src_tools_ucx_ze_info_LDADD = src/libze.la src/tools/libperftest_gpus.la -lucp
+src_tools_ucx_ze_info_LDADD = src/libze.la src/tools/libperftest_gpus.la -lucp -luct -lucs
 src_tools_ucx_ze_info_SOURCES = \
     src/tools/info/check.cpp src/tools/info/check.h \
     src/tools/info/main.cpp \
@@ -20,4 +20,4 @@ src_tools_ucx_ze_info_SOURCES = \
     src/tools/info/serve.cpp \
     src/tools/info/survey.cpp src/tools/info/survey.h \
     src/tools/info/uct_port.cpp src/tools/info/uct_port.h \
-    src/tools/info/worker.cpp src/tools/info/worker.h
+    src/tools/info/child_process.cpp src/tools/info/child_process.h

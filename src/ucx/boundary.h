@@ -1,9 +1,8 @@
 // Where UCX calls us: no exception passes.
 #pragma once
 
-#include "base/driver_call.h"
-
-#include <ucs/debug/log_def.h>
+#include "base/util/error.h"
+#include "base/util/log.h"
 
 namespace ucxze
 {

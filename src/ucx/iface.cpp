@@ -1,7 +1,5 @@
 #include "ucx/iface.h"
 
-#include "ucx/host_library.h"
-
 #include <ucs/sys/uid.h>
 #include <unistd.h>
 
@@ -29,25 +27,32 @@ ucs_status_t write_address(void* packed, const Value& value)
     return UCS_OK;
 }
 
-bool is_opened_by_ucp(const uct_iface_params_t& params)
-{
-    return (params.field_mask & UCT_IFACE_PARAM_FIELD_ERR_HANDLER) != 0 &&
-           host_library::is_in_ucp(reinterpret_cast<const void*>(params.err_handler));
-}
-
 iface_address new_address(const abi::md& domain)
 {
     static std::atomic<uint32_t> instances;
-    return {static_cast<const md&>(domain).shared->process_id, instances++, getpid()};
+    return {static_cast<const md&>(domain).parts().process_id, instances++, getpid()};
 }
 
 } // namespace
 
+completion completion_for(uct_completion_t* counted)
+{
+    const auto count_down = [](void* argument, ucs_status_t status) {
+        auto& ended = *static_cast<uct_completion_t*>(argument);
+        if (status == UCS_OK && ended.status == UCS_OK) {
+            return complete(ended, status);
+        }
+        const ucp_habits::failure_watch watch(ended);
+        complete(ended, status);
+    };
+    return counted != nullptr ? completion{count_down, counted} : completion{};
+}
+
 ep::ep(iface& owner, const iface_address& peer)
     : abi::base_ep{{&owner.super}}, owner(owner), peer(peer),
-      stream(owner.work().open_stream(peer.process_id == owner.address_.process_id
-                                          ? "this process"
-                                          : format("peer process %d", peer.pid)))
+      queue(owner.work().open_queue(peer.process_id == owner.address_.process_id
+                                        ? "this process"
+                                        : format("peer process %d", peer.pid)))
 {
 }
 
@@ -56,7 +61,7 @@ ep::~ep()
     if (failure_ != UCS_OK) {
         ucs_callbackq_remove_oneshot(&owner.worker_->progress_q, this, returning<1>{}, nullptr);
     }
-    owner.work().close_stream(stream);
+    owner.work().close_queue(queue);
 }
 
 void ep::report_failure(ucs_status_t status)
@@ -91,10 +96,8 @@ struct iface::entry_points {
         auto& can = attributes->cap;
         can.flags = UCT_IFACE_FLAG_CONNECT_TO_IFACE | UCT_IFACE_FLAG_PUT_ZCOPY |
                     UCT_IFACE_FLAG_GET_ZCOPY | UCT_IFACE_FLAG_PENDING;
-        // Nothing is ever received, but UCP with tags and wake-up takes no lane that lacks the
-        // event.
-        can.event_flags =
-            UCT_IFACE_FLAG_EVENT_SEND_COMP | UCT_IFACE_FLAG_EVENT_RECV | UCT_IFACE_FLAG_EVENT_FD;
+        can.event_flags = UCT_IFACE_FLAG_EVENT_SEND_COMP | UCT_IFACE_FLAG_EVENT_FD |
+                          ucp_habits::event_for_tag_lanes;
         can.put.max_zcopy = can.get.max_zcopy = SIZE_MAX;
         can.put.max_iov = can.get.max_iov = 1;
         can.put.opt_zcopy_align = can.get.opt_zcopy_align = 1;
@@ -126,7 +129,7 @@ struct iface::entry_points {
             .remote = kind(perf_attr::field_remote_memory_type, perf->remote_memory_type),
             .is_short =
                 operation == ep_operation::get_short || operation == ep_operation::put_short,
-            .is_for_lane = has(perf_attr::field_path_bandwidth) && of(handle).serves_ucp,
+            .is_for_lane = of(handle).serves_ucp && ucp_habits::is_comparing_lanes(*perf),
         });
         if (!cost) {
             return UCS_ERR_UNSUPPORTED;
@@ -232,19 +235,25 @@ uct_iface_ops_t iface::common_ops()
     ops.ep_pending_purge = nothing_to_do;
     ops.ep_flush = [](uct_ep_h handle, unsigned, uct_completion_t* completion) noexcept {
         return calls::with(handle->iface, [&](iface& self) {
-            return self.work().flush(&ep::of(handle).stream, completion);
+            return self.work().flush(&ep::of(handle).queue, completion_for(completion));
         });
     };
     ops.iface_flush = [](uct_iface_h handle, unsigned, uct_completion_t* completion) noexcept {
-        return calls::with(handle,
-                           [&](iface& self) { return self.work().flush(nullptr, completion); });
+        return calls::with(handle, [&](iface& self) {
+            return self.work().flush(nullptr, completion_for(completion));
+        });
     };
     ops.ep_fence = [](uct_ep_h handle, unsigned) noexcept {
-        return calls::with(handle->iface,
-                           [&](iface& self) { return self.work().fence(&ep::of(handle).stream); });
+        return calls::with(handle->iface, [&](iface& self) {
+            self.work().fence(&ep::of(handle).queue);
+            return UCS_OK;
+        });
     };
     ops.iface_fence = [](uct_iface_h handle, unsigned) noexcept {
-        return calls::with(handle, [](iface& self) { return self.work().fence(nullptr); });
+        return calls::with(handle, [](iface& self) {
+            self.work().fence(nullptr);
+            return UCS_OK;
+        });
     };
     ops.ep_create = calls::create_ep;
     ops.ep_destroy = [](uct_ep_h handle) noexcept { delete &ep::of(handle); };
@@ -274,11 +283,10 @@ uct_iface_ops_t iface::common_ops()
 
 iface::iface(transport which, const uct_iface_ops_t& ops, const arguments& opened,
              size_t most_batches, size_t most_callbacks)
-    : abi::base_iface{}, serves_ucp(is_opened_by_ucp(*opened.params)),
-      host_(static_cast<md*>(opened.domain)->host()), address_(new_address(*opened.domain)),
+    : abi::base_iface{}, serves_ucp(ucp_habits::is_opening(*opened.params)),
+      core_(static_cast<md*>(opened.domain)->parts()), address_(new_address(*opened.domain)),
       transport_(which), worker_(opened.worker), most_callbacks_(most_callbacks),
-      gets_must_succeed_(serves_ucp && host_library::forces_pipelined_gets()),
-      work_(std::make_unique<scheduler>(which, session_->host, most_batches))
+      work_(std::make_unique<scheduler>(which, core_.for_transfers(), most_batches))
 {
     int initialised_levels = 1;
     const ucs_status_t status = abi::uct_base_iface_t_init(
@@ -293,7 +301,7 @@ iface::~iface()
 {
     const bool is_drained = !process_life::is_forked_child() && work_->drain();
     // UCP closes its interfaces last, when its requests can no longer take a callback.
-    while (!serves_ucp && !process_life::is_forked_child() && work_->deliver(SIZE_MAX) > 0) {
+    while (!serves_ucp && !process_life::is_forked_child() && work_->deliver_one()) {
     }
     if (!is_drained) {
         abandon(std::move(work_));
@@ -302,29 +310,16 @@ iface::~iface()
                                  -1);
 }
 
-void iface::expect_more_posts()
-{
-    if (serves_ucp) {
-        last_post_ = steady::now();
-        first_post_ = std::exchange(expects_posts_, true) ? first_post_ : last_post_;
-    }
-}
-
 unsigned iface::progress()
 {
-    // Less than an engine takes for any copy, so that one which comes alone loses nothing.
-    constexpr auto longest_gap = std::chrono::microseconds(2);
-    constexpr auto longest_stream = std::chrono::microseconds(50);
-    if (expects_posts_ &&
-        steady::now() < std::min(last_post_ + longest_gap, first_post_ + longest_stream)) {
+    if (posts_.is_going_on()) {
         return 0;
     }
-    expects_posts_ = false;
     const unsigned ended = work_->poll();
     ++callback_depth_;
     size_t left = std::min<size_t>(ended, most_callbacks_);
-    for (size_t delivered = 1; left > 0 && delivered > 0 && !is_closing_; left -= delivered) {
-        delivered = work_->deliver(left);
+    while (left > 0 && !is_closing_ && work_->deliver_one()) {
+        --left;
     }
     if (--callback_depth_ == 0 && is_closing_) {
         delete this; // a callback has closed the interface
@@ -332,14 +327,13 @@ unsigned iface::progress()
     return ended;
 }
 
-void iface::classify(buffer& side, uintptr_t address, size_t bytes,
-                     const registration* registered) const
+void iface::classify(buffer& side, uintptr_t address, size_t bytes, const memh* registered) const
 {
     if (registered != nullptr && registered->covers(address, bytes) &&
         registered->memory.contains(address, bytes)) {
         return side.set(registered->memory, address, bytes);
     }
-    const allocation memory = host_.memory.verify_span(address, bytes);
+    const allocation memory = core_.memory.verify_span(address, bytes);
     if (!memory.contains(address, bytes)) {
         throw error(UCS_ERR_INVALID_ADDR,
                     format("%zu bytes at 0x%" PRIxPTR
@@ -356,10 +350,9 @@ bool iface::classify(copy_request& request, direction way, const uct_iov_t* iov,
                     "an operation takes one contiguous buffer (max_iov is 1)");
     }
     request.bytes = count == 0 ? 0 : iov->length * iov->count;
-    request.must_succeed = way == direction::get && gets_must_succeed_;
     if (request.bytes > 0) {
         classify(request.local(way), reinterpret_cast<uintptr_t>(iov->buffer), request.bytes,
-                 static_cast<const registration*>(iov->memh));
+                 static_cast<const memh*>(iov->memh));
     }
     return request.bytes > 0;
 }
@@ -373,8 +366,8 @@ route_cost iface::cost_between(const question& asked, const device& local_gpu,
         std::swap(from, to);
     }
     const route_facts facts{.peers_reach = true,
-                            .cpu_mapped = asked.is_short && host_.probed.may_map(remote_gpu)};
-    return cost_of(choose_route(from, to, 1, facts, host_.config), host_.config);
+                            .cpu_mapped = asked.is_short && core_.probed.may_map(remote_gpu)};
+    return cost_of(choose_route(from, to, 1, facts, core_.config), core_.config);
 }
 
 } // namespace ucxze

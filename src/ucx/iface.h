@@ -1,8 +1,10 @@
-// What the interfaces and endpoints of both transports share.
+// What the interfaces and endpoints of both transports share. As in all of UCT, one thread at a
+// time may call an interface and its endpoints.
 #pragma once
 
-#include "base/scheduler.h"
+#include "base/transfer/scheduler.h"
 #include "ucx/md.h"
+#include "ucx/ucp_habits.h"
 
 namespace ucxze
 {
@@ -12,6 +14,9 @@ struct iface_address {
     uint32_t instance;
     int32_t pid; // for messages only: containers repeat pids
 };
+
+// Counts down a UCT completion, which may be null.
+completion completion_for(uct_completion_t* counted);
 
 class iface;
 
@@ -33,7 +38,7 @@ public:
 
     iface& owner;
     const iface_address peer;
-    scheduler::stream& stream;
+    ep_queue& queue;
 
 private:
     ucs_status_t failure_ = UCS_OK;
@@ -66,7 +71,7 @@ public:
 
     // Describes a buffer of this process. Throws if it overruns its allocation.
     void classify(buffer& side, uintptr_t address, size_t bytes,
-                  const registration* registered = nullptr) const;
+                  const memh* registered = nullptr) const;
     // Sets the length and the local side of a zero-copy operation. False if it has no bytes.
     bool classify(copy_request& request, direction way, const uct_iov_t* iov, size_t count) const;
 
@@ -87,8 +92,7 @@ protected:
         memory_kind local = memory_kind::device;
         memory_kind remote = memory_kind::device;
         bool is_short = false;
-        bool is_for_lane =
-            false; // UCP compares an endpoint's lanes, rather than costing its own copy
+        bool is_for_lane = false; // see ucp_habits::is_comparing_lanes
     };
     // Empty if the transport should not be used for such a pair.
     virtual std::optional<route_cost> estimate(question asked) const = 0;
@@ -97,11 +101,15 @@ protected:
     route_cost cost_between(const question& asked, const device& local_gpu,
                             const device& remote_gpu) const;
 
-    // UCP posts a stream of rendezvous copies at most one to each progress, which would never fill
-    // a batch. So for a moment after this, progress leaves the engines alone.
-    void expect_more_posts();
+    // For a moment after this, progress may leave the engines alone: see ucp_habits::post_stream.
+    void expect_more_posts()
+    {
+        if (serves_ucp) {
+            posts_.note_post();
+        }
+    }
 
-    runtime& host_;
+    core& core_;
     const iface_address address_;
 
 private:
@@ -113,12 +121,9 @@ private:
     const transport transport_;
     uct_worker_h worker_;
     const size_t most_callbacks_;
-    const bool gets_must_succeed_;
-    const shared_instance<session> session_;
+    const shared_instance<plugin_state> plugin_;
     std::unique_ptr<scheduler> work_;
-    bool expects_posts_ = false;
-    steady::time_point first_post_;
-    steady::time_point last_post_;
+    ucp_habits::post_stream posts_;
     unsigned callback_depth_ = 0;
     bool is_closing_ = false;
 };

@@ -1,6 +1,6 @@
 #include "ucx/md.h"
 
-#include "base/setting.h"
+#include "base/util/config_parser.h"
 
 #include <algorithm>
 #include <cstdio>

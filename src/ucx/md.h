@@ -1,10 +1,10 @@
-// What the memory domains of both transports share.
+// What the memory domains of both transports share. Any thread may call a domain.
 #pragma once
 
-#include "base/shared_instance.h"
+#include "base/util/shared_instance.h"
 #include "ucx/abi.h"
 #include "ucx/boundary.h"
-#include "ucx/session.h"
+#include "ucx/plugin_state.h"
 
 namespace ucxze
 {
@@ -18,9 +18,17 @@ ucs_memory_type_t to_ucx(memory_kind kind);
 // A type that is not Level Zero's counts as pageable.
 memory_kind from_ucx(ucs_memory_type_t type);
 
+inline void complete(uct_completion_t& completion, ucs_status_t status)
+{
+    uct_completion_update_status(&completion, status);
+    if (--completion.count == 0) {
+        completion.func(&completion);
+    }
+}
+
 // What a uct_mem_h points to.
-struct registration {
-    registration(const void* address, size_t length, const allocation& memory = {})
+struct memh {
+    memh(const void* address, size_t length, const allocation& memory = {})
         : start(reinterpret_cast<uintptr_t>(address)), length(length), memory(memory)
     {
     }
@@ -33,7 +41,7 @@ struct registration {
     const uintptr_t start;
     const size_t length;
     const allocation memory; // empty if the registration may outlive it
-    ledger::entry<object_kind::registration> counted;
+    leak_tracker::entry<object_kind::registration> counted;
 };
 
 struct dereg_request {
@@ -50,13 +58,13 @@ class md : public abi::md
 public:
     md(abi::component& owner, const abi::md_ops& table) : abi::md{&table, &owner} {}
 
-    runtime& host() const { return *shared->host; }
+    core& parts() const { return *shared->core; }
 
     // The device with that number among `candidates`, or the first after one message.
     static const device& pick_device(const char* variable, unsigned ordinal,
                                      const std::vector<const device*>& candidates);
 
-    const shared_instance<session> shared;
+    const shared_instance<plugin_state> shared;
 };
 
 template <typename Domain, typename Settings>

@@ -1,6 +1,6 @@
 #include "ucx/network_cards.h"
 
-#include "base/driver_call.h"
+#include "base/util/error.h"
 #include "ucx/abi.h"
 
 #include <ucs/vfs/base/vfs_obj.h>

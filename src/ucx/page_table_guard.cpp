@@ -1,9 +1,9 @@
 #include "ucx/page_table_guard.h"
 
+#include "base/util/log.h"
 #include "ucx/abi.h"
 
 #include <dlfcn.h>
-#include <ucs/debug/log_def.h>
 
 extern "C" {
 #include <ucs/datastruct/pgtable.h>

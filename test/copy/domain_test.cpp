@@ -156,6 +156,8 @@ void expect_dmabuf_to_hold(const app_buffer& buffer, int exported, size_t offset
     close(fd);
 }
 
+TEST_TAGS(copy_domain, a_dmabuf_offset_finds_the_bytes_in_pooled_and_whole_allocations,
+          "raw_pages");
 TEST(copy_domain, a_dmabuf_offset_finds_the_bytes_in_pooled_and_whole_allocations)
 {
     const memory_domain domain(transport_id::ze_copy);

@@ -69,6 +69,8 @@ TEST_P(copy_pairs, registered_buffers)
     EXPECT_EQ(watch.fault(destination, source, source.size()), "");
 }
 
+SUITE_TAGS(copy_devices, "threads");
+
 TEST(copy_devices, one_interface_serves_every_pair_of_devices)
 {
     SKIP_UNLESS_SEVERAL_DEVICES();
@@ -100,6 +102,8 @@ TEST(copy_iov, the_count_multiplies_the_length_and_none_is_empty)
         EXPECT_HOLDS(destination, count == 0 ? destination : source);
     }
 }
+
+SUITE_TAGS(copy_large, "large");
 
 TEST(copy_large, pageable_memory_through_devices_and_back)
 {

@@ -110,7 +110,8 @@ class Install(Installation):
         output_of(self.make(prefix, "install", "install-tests"))
         self.assertEqual(
             {name for name in files_in(prefix) if ".so" in name or name.startswith("lib/")},
-            {f"lib/ucx/{module}.so{end}" for module in MODULES for end in ("", ".0", ".0.0.0")},
+            {f"lib/ucx/{module}.so{end}" for module in MODULES for end in ("", ".0", ".0.0.0")}
+            | {"lib/ucx/" + core.name for core in (BUILD / "src/.libs").glob("*_core-*.so")},
         )
         for name in files_in(prefix) - {"share/ucx-ze/ucx.conf"}:
             linked = output_of(["readelf", "--dynamic", prefix / name])

@@ -1,5 +1,5 @@
 // Memory that its owner copies to and from a plain window, because the driver may compress it.
-#include "test/field/field.h"
+#include "test/support/fixtures/two_cards.h"
 
 #include <deque>
 
@@ -21,6 +21,8 @@ void with_relay(Body body)
         body(pair);
     });
 }
+
+SUITE_TAGS(relay, "ordering threads");
 
 TEST(relay, carries_far_more_at_once_than_its_window_holds)
 {

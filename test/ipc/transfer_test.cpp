@@ -34,6 +34,8 @@ protected:
     uct_stack uct_{transport_id::ze_ipc};
 };
 
+SUITE_TAGS(ipc, "ordering threads");
+
 TEST_F(ipc, keeps_the_names_that_users_know)
 {
     const std::vector<uct_tl_resource_desc_t> resources = uct_.resources();
@@ -135,6 +137,8 @@ TEST_F(ipc, a_failed_import_makes_the_key_unreachable_and_spares_the_next)
 }
 
 using ipc_large = ipc;
+
+SUITE_TAGS(ipc_large, "large");
 
 TEST_F(ipc_large, device_to_device)
 {

@@ -29,6 +29,8 @@ uint64_t expect_message(kind_pair pair, size_t size)
 
 SUITE_OVER(mpi_pairs, all_pairs());
 
+SUITE_TAGS(mpi_pairs, "exhaustive");
+
 TEST_P(mpi_pairs, send_and_receive)
 {
     for (const size_t size : usual_sizes) {
@@ -109,6 +111,8 @@ TEST(mpi, reallocated_device_buffers_go_through_ze_ipc_with_new_bytes)
         EXPECT_EQ(expect_message({ze_device, ze_device}, size), size);
     }
 }
+
+SUITE_TAGS(mpi_large, "large");
 
 TEST(mpi_large, device_to_device)
 {

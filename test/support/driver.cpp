@@ -1,6 +1,6 @@
 #include "test/support/driver.h"
 
-#include "base/extensions.h"
+#include "base/device/extensions.h"
 #include "test/stub/counters.h"
 #include "test/support/gpu.h"
 #include "test/support/process.h"

@@ -62,9 +62,15 @@ ssize_t on_stderr(void*, const char* data, size_t size)
 
 } // namespace
 
+void show_log_level(ucs_log_level_t level)
+{
+    capture().shown_level = level;
+    ucs_global_opts.log_component.log_level = std::max(level, UCS_LOG_LEVEL_INFO);
+}
+
 void start_capturing_output()
 {
-    ucs_global_opts.log_component.log_level = std::max(capture().shown_level, UCS_LOG_LEVEL_INFO);
+    show_log_level(capture().shown_level);
     ucs_log_push_handler(on_log);
 
     // The stream is replaced, not the descriptor, so that a crash's report still gets out.

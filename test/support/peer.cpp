@@ -3,6 +3,7 @@
 #include "test/support/buffer.h"
 #include "test/support/driver.h"
 #include "test/support/output.h"
+#include "test/tags.h"
 
 #include <fcntl.h>
 #include <gtest/gtest.h>
@@ -169,7 +170,7 @@ int run_tests(int argc, char** argv)
     start_capturing_output();
     testing::InitGoogleTest(&argc, argv);
     testing::UnitTest::GetInstance()->listeners().Append(new shared_checks);
-    return argc > 1 && argv[1] == peer_option ? peer_process::run_as_peer() : RUN_ALL_TESTS();
+    return argc > 1 && argv[1] == peer_option ? peer_process::run_as_peer() : run_tagged_tests();
 }
 
 } // namespace ucxze::test

@@ -7,6 +7,7 @@
 #include "test/support/peer.h"
 #include "test/support/traffic.h"
 #include "test/support/ucp.h"
+#include "test/tags.h"
 
 #include <gtest/gtest.h>
 

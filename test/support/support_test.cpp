@@ -16,6 +16,8 @@ void expect_peer_to_fail(const char* reason, Body body)
     EXPECT_FALSE(lines_with(result.output, reason).empty()) << "no mention of " << reason;
 }
 
+SUITE_TAGS(support, "no_driver");
+
 TEST(support, buffers_show_a_wrong_byte_and_an_overrun)
 {
     for (const memory_kind kind : all_kinds) {

@@ -81,6 +81,11 @@ std::string misplaced_copies(const std::vector<seen_copy>& copies, copy_side des
 
 } // namespace
 
+void wait_for_service()
+{
+    wait_until("the service threads", [] { return read_counter("/ze/service_tasks") == 0; });
+}
+
 uint64_t event_count(const std::string& name)
 {
     return read_counter("/ze/events/" + name);

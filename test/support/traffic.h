@@ -12,6 +12,9 @@ inline constexpr std::array route_names{"compute", "copy", "link", "mapped", "st
 
 uint64_t event_count(const std::string& name);
 
+/// Waits until the plugin's threads have finished the probes, pins and frees that it has begun.
+void wait_for_service();
+
 /// What a transport has carried since this object was made.
 class traffic
 {

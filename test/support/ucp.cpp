@@ -33,7 +33,14 @@ ucp_stack::ucp_stack(peer_channel* channel, ucp_options options) : channel_(chan
     params.features = options.features;
     params.mt_workers_shared = options.thread_mode == UCS_THREAD_MODE_MULTI ? 1 : 0;
     ucp_context_h new_context = nullptr;
-    CHECKED(ucp_init(&params, nullptr, &new_context));
+    ucp_config_t* config = nullptr;
+    CHECKED(ucp_config_read(nullptr, nullptr, &config));
+    const owned<ucp_config_t*> read(config, ucp_config_release);
+    // In a way that the environment does not show.
+    if (const std::string scheme = variable("TEST_RNDV_SCHEME"); !scheme.empty()) {
+        CHECKED(ucp_config_modify(config, "RNDV_SCHEME", scheme.c_str()));
+    }
+    CHECKED(ucp_init(&params, config, &new_context));
     context_ = {new_context, ucp_cleanup};
 
     ucp_worker_params_t worker_params{};

@@ -286,7 +286,8 @@ class Settings(Case):
 
     def test_the_plugins_folder_may_be_named_in_ucx_conf(self) -> None:
         folder = self.scratch()
-        shutil.copy(BUILD / "src/.libs/libuct_ze.so.0", folder)
+        for pattern in ("libuct_ze.so.0", "libucx_ze_core-*.so"):
+            shutil.copy(next((BUILD / "src/.libs").glob(pattern)), folder)
         (folder / "ucx.conf").write_text(f"UCX_PLUGIN_PATH={folder}\n")
         report = info(UCX_PLUGIN_PATH=None, cwd=folder)
         self.assertEqual(report["software"]["plugin"], str(folder / "libuct_ze.so.0"))

@@ -32,6 +32,8 @@ size_t bytes_carried(memory_kind kind, std::vector<std::string> command)
 
 SUITE_OVER(perftest, std::vector({ze_host, ze_device, ze_managed}));
 
+SUITE_TAGS(perftest, "other_programs exhaustive");
+
 TEST_P(perftest, ucp_tests)
 {
     for (const char* test : {"tag_bw", "ucp_am_bw", "ucp_put_bw", "ucp_get"}) {

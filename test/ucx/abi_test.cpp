@@ -110,6 +110,8 @@ class host_abi : public testing::Test
     }
 };
 
+SUITE_TAGS(host_abi, "no_driver other_programs");
+
 TEST_F(host_abi, every_size_and_offset_matches_libuct)
 {
     using namespace abi;

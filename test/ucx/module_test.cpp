@@ -23,6 +23,7 @@ namespace ucxze::test
 namespace
 {
 
+TEST_TAGS(module, exports_only_what_ucx_looks_up, "no_driver other_programs");
 TEST(module, exports_only_what_ucx_looks_up)
 {
     for (const char* file : {"/libuct_ze.so.0", "/libucx_perftest_ze.so.0"}) {
@@ -33,6 +34,7 @@ TEST(module, exports_only_what_ucx_looks_up)
     }
 }
 
+TEST_TAGS(module, the_stock_ucx_info_lists_both_transports_without_a_warning, "other_programs");
 TEST(module, the_stock_ucx_info_lists_both_transports_without_a_warning)
 {
     const process_result info = run_command({"ucx_info", "-d"});
@@ -42,6 +44,22 @@ TEST(module, the_stock_ucx_info_lists_both_transports_without_a_warning)
         EXPECT_EQ(lines_with(info.output, line).size(), 1U) << line;
     }
     EXPECT_EQ(complaints_in(info.output), "");
+}
+
+TEST_TAGS(module, shares_the_core_of_its_own_release_which_needs_no_uct_or_ucp,
+          "no_driver other_programs");
+TEST(module, shares_the_core_of_its_own_release_which_needs_no_uct_or_ucp)
+{
+    const auto needs_of = [](const std::string& file) {
+        const std::string path = variable("UCX_PLUGIN_PATH") + "/" + file;
+        return testing::PrintToString(
+            lines_with(run_command({"readelf", "-d", path}).output, "NEEDED"));
+    };
+    const std::string core = "libucx_ze_core-" PACKAGE_VERSION ".so";
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, core, needs_of("libuct_ze.so.0"));
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, "libucs", needs_of(core));
+    EXPECT_PRED_FORMAT2(testing::IsNotSubstring, "libuct", needs_of(core));
+    EXPECT_PRED_FORMAT2(testing::IsNotSubstring, "libucp", needs_of(core));
 }
 
 /// UCX goes on without us, and one line says why.
@@ -61,6 +79,7 @@ void expect_refusal(const std::string& cause)
     EXPECT_NE(complaints[0].find(cause), std::string::npos) << complaints[0];
 }
 
+TEST_TAGS(module, refuses_another_version_of_ucx, "no_driver");
 TEST(module, refuses_another_version_of_ucx)
 {
     in_fresh_process({}, [] {
@@ -69,6 +88,7 @@ TEST(module, refuses_another_version_of_ucx)
     });
 }
 
+TEST_TAGS(module, refuses_a_ucx_whose_classes_have_other_sizes, "no_driver");
 TEST(module, refuses_a_ucx_whose_classes_have_other_sizes)
 {
     in_fresh_process({}, [] {

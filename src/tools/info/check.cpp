@@ -1,7 +1,8 @@
 #include "tools/info/check.h"
 
+#include "base/util/random.h"
+#include "tools/info/child_process.h"
 #include "tools/info/survey.h"
-#include "tools/info/worker.h"
 
 #include <unistd.h>
 
@@ -91,7 +92,7 @@ bool resolves_other_contexts(const device& gpu)
 {
     const ze_context_desc_t description{ZE_STRUCTURE_TYPE_CONTEXT_DESC, nullptr, 0};
     ze_context_handle_t made = nullptr;
-    ZE_CHECK(zeContextCreate, gpu.home->handle, &description, &made);
+    ZE_CHECK(zeContextCreate, gpu.driver->handle, &description, &made);
     const context_owner context(made);
     const ze_device_mem_alloc_desc_t kind{ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC, nullptr, 0, 0};
     void* address = nullptr;
@@ -99,7 +100,7 @@ bool resolves_other_contexts(const device& gpu)
     const memory_owner memory(made, address, object_kind::memory);
     ze_memory_allocation_properties_t properties{};
     properties.stype = ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES;
-    ZE_CHECK(zeMemGetAllocProperties, gpu.home->context.get(), address, &properties, nullptr);
+    ZE_CHECK(zeMemGetAllocProperties, gpu.driver->context.get(), address, &properties, nullptr);
     return properties.type == ZE_MEMORY_TYPE_DEVICE;
 }
 
@@ -122,8 +123,8 @@ const char* remedy_for(ucs_status_t status)
 class checker
 {
 public:
-    checker(report& findings, const runtime& host, size_t large_size)
-        : findings_(findings), host_(host), large_size_(large_size),
+    checker(report& findings, const core& parts, size_t large_size)
+        : findings_(findings), core_(parts), large_size_(large_size),
           results_(findings.add("checks",
                                 format("Checks: latency of %zu bytes, bandwidth of %zu bytes",
                                        small_size, large_size),
@@ -135,7 +136,7 @@ public:
 
     void run()
     {
-        std::vector<path> paths = paths_with_all_cards_seen(host_.gpus);
+        std::vector<path> paths = paths_with_all_cards_seen(core_.gpus);
         attempt("processes that each see one card", [&] { add_masked_paths(paths); });
         for (size_t i = 0; i < paths.size() && !has_given_up(); ++i) {
             // On a terminal, each line replaces the last.
@@ -152,7 +153,7 @@ public:
         attempt("small copies on an engine", [this] { measure_submission(); });
         attempt("UCP", [this] { try_ucp(); });
         attempt("closing UCX", [this] {
-            for (auto& [name, process] : workers_) {
+            for (auto& [name, process] : children_) {
                 process.dismiss();
             }
         });
@@ -160,7 +161,7 @@ public:
     }
 
 private:
-    bool has_given_up() const { return lost_workers_ >= 3; }
+    bool has_given_up() const { return lost_children_ >= 3; }
 
     // Returns the word for the result column.
     template <typename Work>
@@ -170,10 +171,10 @@ private:
         try {
             work();
             return "ok";
-        } catch (const worker_lost& failure) {
+        } catch (const child_lost& failure) {
             findings_.note(severity::failure, where, failure.what());
-            workers_.clear();
-            ++lost_workers_;
+            children_.clear();
+            ++lost_children_;
         } catch (const error& failure) {
             if (may_be_unreachable && failure.status() == UCS_ERR_UNREACHABLE) {
                 return "unreachable"; // the plugin has logged why
@@ -184,14 +185,14 @@ private:
         return "FAILED";
     }
 
-    worker& start(const std::string& name, const std::string& mask = "")
+    child_process& start(const std::string& name, const std::string& mask = "")
     {
         // Time for the plugin's own report of a hang to come first.
-        const double patience = 2 * host_.config.timeout + 1;
-        return workers_.try_emplace(name, mask, patience, findings_, where_).first->second;
+        const double timeout = 2 * core_.config.timeout + 1;
+        return children_.try_emplace(name, mask, timeout, findings_, where_).first->second;
     }
 
-    worker& holder_of(const path& way, side which)
+    child_process& holder_of(const path& way, side which)
     {
         if (way.between == setting::masked) {
             const std::string& mask = masks_.at((which == side::near ? way.near : way.far).gpu);
@@ -202,7 +203,7 @@ private:
 
     void add_masked_paths(std::vector<path>& paths)
     {
-        const node& gpus = host_.gpus;
+        const node& gpus = core_.gpus;
         // A mask counts the devices of one driver, and ours would undo the user's.
         if (gpus.tiles().front()->card == gpus.tiles().back()->card || gpus.drivers().size() > 1 ||
             std::getenv("ZE_AFFINITY_MASK") != nullptr) {
@@ -253,9 +254,13 @@ private:
         ask(side::near, {.what = verb::hold, .seed = near_seed});
         const buffer_offer remote = ask(side::far, {.what = verb::hold, .seed = far_seed}).offer;
         ask(side::near, {.what = verb::connect, .remote = remote});
-        const std::string route = ask(side::near, {.what = verb::move}).text.data();
         const order inspect{.what = verb::inspect, .seed = way.is_get ? far_seed : near_seed};
         const side destination = way.is_get ? side::near : side::far;
+        // The first copy may take a slower route, while a probe runs or memory is pinned.
+        ask(side::near, {.what = verb::move});
+        ask(destination, inspect);
+        ask(destination, {.what = verb::refill});
+        const std::string route = ask(side::near, {.what = verb::move}).text.data();
         ask(destination, inspect);
         const double seconds = ask(side::near, {.what = verb::measure, .window = window}).seconds;
         ask(destination, inspect);
@@ -308,11 +313,11 @@ private:
     void measure_submission()
     {
         constexpr unsigned many = 64;
-        const device* gpu = host_.gpus.tiles().front();
+        const device* gpu = core_.gpus.tiles().front();
         const path download{
             setting::one_process, true, {memory_kind::pinned, gpu}, {memory_kind::device, gpu}};
         // Too large for the CPU's mapping, and still small for an engine.
-        const size_t bytes = std::min<size_t>(host_.config.cpu_map_max_read, 64 << 10) + small_size;
+        const size_t bytes = std::min<size_t>(core_.config.cpu_map_max_read, 64 << 10) + small_size;
         if (const passage alone = travel(download, bytes, 1); is_engine(alone)) {
             times_ = {{"UCX_ZE_LAT", alone.seconds},
                       {"UCX_ZE_OVERHEAD", travel(download, bytes, many).seconds}};
@@ -321,9 +326,9 @@ private:
 
     void try_ucp()
     {
-        worker& process = start("near");
+        child_process& process = start("near");
         process.ask(
-            {.what = verb::hold, .gpu = host_.gpus.tiles().front()->uuid, .bytes = large_size_});
+            {.what = verb::hold, .gpu = core_.gpus.tiles().front()->uuid, .bytes = large_size_});
         try {
             process.ask({.what = verb::try_ucp});
         } catch (const error& failure) {
@@ -348,22 +353,22 @@ private:
     }
 
     report& findings_;
-    const runtime& host_;
+    const core& core_;
     const size_t large_size_;
     table& results_;
     std::string where_;
-    std::map<std::string, worker> workers_;
+    std::map<std::string, child_process> children_;
     std::map<const device*, std::string> masks_;
-    unsigned lost_workers_ = 0;
+    unsigned lost_children_ = 0;
     std::map<std::string, double> times_;
     std::map<std::string, std::vector<double>> bandwidths_;
 };
 
 } // namespace
 
-void check_node(report& findings, const runtime& host, size_t large_size)
+void check_node(report& findings, const core& parts, size_t large_size)
 {
-    for (const device* gpu : host.gpus.tiles()) {
+    for (const device* gpu : parts.gpus.tiles()) {
         if (!resolves_other_contexts(*gpu)) {
             findings.note(severity::failure, gpu->label(),
                           "the driver does not resolve memory of another context. The plugin asks "
@@ -374,7 +379,7 @@ void check_node(report& findings, const runtime& host, size_t large_size)
             return;
         }
     }
-    checker(findings, host, large_size).run();
+    checker(findings, parts, large_size).run();
 }
 
 } // namespace ucxze::info

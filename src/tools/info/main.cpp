@@ -1,8 +1,8 @@
 // ucx_ze_info: prints the node as the plugin sees it, and checks it.
-#include "base/setting.h"
+#include "base/util/config_parser.h"
 #include "tools/info/check.h"
+#include "tools/info/child_process.h"
 #include "tools/info/survey.h"
-#include "tools/info/worker.h"
 
 #include <fcntl.h>
 #include <getopt.h>
@@ -31,7 +31,7 @@ struct options {
     bool wants_json = false;
     bool wants_check = false;
     std::optional<size_t> size;
-    std::optional<std::string> worker_mask;
+    std::optional<std::string> child_mask;
 };
 
 [[noreturn]] void refuse(const std::string& complaint)
@@ -59,7 +59,7 @@ options read_options(int argc, char** argv)
                                 {"json", no_argument, nullptr, 'j'},
                                 {"version", no_argument, nullptr, 'V'},
                                 {"help", no_argument, nullptr, 'h'},
-                                {"worker", required_argument, nullptr, 'w'},
+                                {"child", required_argument, nullptr, 'w'},
                                 {}};
     options chosen;
     for (int letter = 0; (letter = getopt_long(argc, argv, "cs:jVh", known, nullptr)) != -1;) {
@@ -74,7 +74,7 @@ options read_options(int argc, char** argv)
             chosen.wants_json = true;
             break;
         case 'w':
-            chosen.worker_mask = optarg;
+            chosen.child_mask = optarg;
             break;
         case 'V':
         case 'h':
@@ -128,11 +128,11 @@ void examine(report& findings, const options& chosen)
         explain_missing_gpu(findings);
         return;
     }
-    const auto host = std::make_shared<runtime>(config);
-    survey_gpus(findings, *host);
+    const auto parts = core::open(config);
+    survey_gpus(findings, *parts);
     log_queue::drain(findings, "probing the devices");
     if (chosen.wants_check && is_loaded) {
-        check_node(findings, *host, chosen.size.value_or(default_large_size));
+        check_node(findings, *parts, chosen.size.value_or(default_large_size));
     }
 }
 
@@ -171,7 +171,7 @@ int main(int argc, char** argv)
     using namespace ucxze::info;
     try {
         const options chosen = read_options(argc, argv);
-        return chosen.worker_mask ? serve_orders(*chosen.worker_mask) : run(chosen);
+        return chosen.child_mask ? serve_orders(*chosen.child_mask) : run(chosen);
     } catch (const std::exception& failure) {
         std::fprintf(stderr, "ucx_ze_info: %s\n", failure.what());
         return 1;

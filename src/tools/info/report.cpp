@@ -1,6 +1,6 @@
 #include "tools/info/report.h"
 
-#include "base/driver_call.h"
+#include "base/util/error.h"
 
 #include <ucs/debug/log_def.h>
 

@@ -1,6 +1,6 @@
-// Inside a worker process.
-#include "base/hash.h"
-#include "base/pool.h"
+// Inside a child process.
+#include "base/memory/allocate.h"
+#include "base/util/hash.h"
 #include "tools/info/uct_port.h"
 #include "tools/perftest_gpus.h"
 
@@ -30,11 +30,13 @@ public:
             pageable_ = image(seed_);
         } else {
             allocated_ = allocate_memory(kind_, gpu, whole_size());
-            copy(base(), image(seed_).data());
+            refill();
         }
     }
 
     std::byte* data() { return base() + guard_size; }
+
+    void refill() { copy(base(), image(seed_).data()); }
 
     void expect(uint64_t seed)
     {
@@ -83,7 +85,7 @@ private:
         }
         const engine_kind engine =
             gpu_.group(engine_kind::copy) ? engine_kind::copy : engine_kind::compute;
-        perftest::immediate_list list(gpu_.home->context.get(), gpu_.handle,
+        perftest::immediate_list list(gpu_.driver->context.get(), gpu_.handle,
                                       gpu_.group(engine)->ordinal,
                                       ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS);
         ZE_CHECK(zeCommandListAppendMemoryCopy, list.next(), to, from, whole_size(), nullptr, 0,
@@ -132,7 +134,7 @@ void set_text(answer& reply, const char* text)
 
 void send_answer(const answer& reply)
 {
-    send(worker_fd, &reply, sizeof(reply), MSG_NOSIGNAL);
+    send(parent_fd, &reply, sizeof(reply), MSG_NOSIGNAL);
 }
 
 class servant
@@ -155,6 +157,8 @@ public:
                 port.trace_move(given.is_get, side.buffer->data(), side.buffer->bytes).c_str());
         case order::verb::inspect:
             return side.buffer->expect(given.seed);
+        case order::verb::refill:
+            return side.buffer->refill();
         case order::verb::measure:
             reply.seconds = measure(port, given, *side.buffer);
             return;
@@ -241,7 +245,7 @@ int serve_orders(const std::string& mask)
     if (!answer_after([&](answer& reply) { reply.first_gpu = self.emplace().first_gpu(); })) {
         return 1;
     }
-    for (order given{}; recv(worker_fd, &given, sizeof(given), 0) == sizeof(given);) {
+    for (order given{}; recv(parent_fd, &given, sizeof(given), 0) == sizeof(given);) {
         answer_after([&](answer& reply) { self->obey(given, reply); });
     }
     return 0;

@@ -1,6 +1,6 @@
 #include "tools/info/survey.h"
 
-#include "base/migrating_transfers.h"
+#include "base/transfer/migrating_transfers.h"
 #include <dlfcn.h>
 #include <glob.h>
 #include <sys/utsname.h>
@@ -53,12 +53,12 @@ void survey_devices(report& findings, const node& gpus)
 {
     table& drivers = findings.add("drivers", "Drivers", layout::grid,
                                   {"driver", "version", "immediate_lists", "pins_host_memory"});
-    for (const driver& home : gpus.drivers()) {
-        drivers.rows.push_back({cell::number(home.index),
-                                format("%u.%u.%u", home.version >> 24, home.version >> 16 & 0xff,
-                                       home.version & 0xffff),
-                                home.has_sound_immediate_lists ? "yes" : "no",
-                                home.import_host_pointer != nullptr ? "yes" : "no"});
+    for (const ze_driver& driver : gpus.drivers()) {
+        drivers.rows.push_back({cell::number(driver.index),
+                                format("%u.%u.%u", driver.version >> 24,
+                                       driver.version >> 16 & 0xff, driver.version & 0xffff),
+                                driver.has_sound_immediate_lists ? "yes" : "no",
+                                driver.import_host_pointer != nullptr ? "yes" : "no"});
     }
     table& devices = findings.add(
         "devices", "Cards and tiles", layout::grid,
@@ -66,7 +66,7 @@ void survey_devices(report& findings, const node& gpus)
     table& groups = findings.add("queue_groups", "Queue groups that can copy", layout::grid,
                                  {"device", "engine", "ordinal", "queues"});
     for (const device& gpu : gpus.devices()) {
-        devices.rows.push_back({gpu.name, cell::number(gpu.card), cell::number(gpu.home->index),
+        devices.rows.push_back({gpu.name, cell::number(gpu.card), cell::number(gpu.driver->index),
                                 to_text(gpu.uuid), gpu.pci ? cell(gpu.pci_address()) : cell(),
                                 gpu.numa_node >= 0 ? cell::number(gpu.numa_node) : cell(),
                                 cell::number(static_cast<double>(gpu.memory_size >> 20)),
@@ -81,37 +81,38 @@ void survey_devices(report& findings, const node& gpus)
 }
 
 // For an application's allocations; shared memory is taken to be on its device.
-route route_between(runtime& host, place from, place to, size_t bytes)
+route route_between(core& parts, place from, place to, size_t bytes)
 {
-    const auto is_mapped = [&host](const place& side) {
-        return side.kind != memory_kind::device || host.probed.can_map(*side.owner);
+    const auto is_mapped = [&parts](const place& side) {
+        return side.kind != memory_kind::device || parts.probed.can_map(*side.owner);
     };
-    route_facts facts{.cpu_mapped = suits_cpu_map(from, to, bytes, host.config) &&
+    route_facts facts{.cpu_mapped = suits_cpu_map(from, to, bytes, parts.config) &&
                                     is_mapped(from) && is_mapped(to)};
     if (crosses_cards(from, to)) {
         for (place* side : {&from, &to}) {
-            side->may_be_compressed = side->kind == memory_kind::device &&
-                                      host.probed.compression_of(*side->owner) != compression::none;
+            side->may_be_compressed =
+                side->kind == memory_kind::device &&
+                parts.probed.compression_of(*side->owner) != compression::none;
         }
         const device& user = engine_device(from, to);
         const place& far = from.owner == &user ? to : from;
         facts.peers_reach = far.kind == memory_kind::device &&
-                            host.probed.reaches(user, *far.owner) && !far.may_be_compressed;
+                            parts.probed.reaches(user, *far.owner) && !far.may_be_compressed;
     }
     if (to.migrates()) {
         bytes = std::min(bytes, migrating_transfers::turn_bytes);
     }
-    return choose_route(from, to, bytes, facts, host.config);
+    return choose_route(from, to, bytes, facts, parts.config);
 }
 
-void survey_reach(report& findings, runtime& host)
+void survey_reach(report& findings, core& parts)
 {
     table& matrix = findings.add("reach", "Copies between devices", layout::grid, {"from"});
-    for (const device* from : host.gpus.tiles()) {
+    for (const device* from : parts.gpus.tiles()) {
         matrix.columns.push_back(from->name);
         std::vector<cell>& row = matrix.rows.emplace_back(1, from->name);
-        for (const device* to : host.gpus.tiles()) {
-            const route way = route_between(host, place::memory_of(*from), place::memory_of(*to),
+        for (const device* to : parts.gpus.tiles()) {
+            const route way = route_between(parts, place::memory_of(*from), place::memory_of(*to),
                                             default_large_size);
             row.emplace_back(from == to                       ? "self"
                              : way.kind == route_kind::staged ? "staged"
@@ -120,7 +121,7 @@ void survey_reach(report& findings, runtime& host)
     }
 }
 
-void survey_routes(report& findings, runtime& host)
+void survey_routes(report& findings, core& parts)
 {
     table& routes =
         findings.add("routes", "Routes by size, and the estimates for 16 MiB", layout::grid,
@@ -132,16 +133,16 @@ void survey_routes(report& findings, runtime& host)
         }
         route way{};
         for (const size_t bytes : {small_size, size_t{64} << 10, default_large_size}) {
-            way = route_between(host, from, to, bytes);
+            way = route_between(parts, from, to, bytes);
             row.emplace_back(name_of(way.kind));
         }
-        const route_cost cost = cost_of(way, host.config);
+        const route_cost cost = cost_of(way, parts.config);
         row.push_back(cell::number(cost.latency * 1e6, 1));
         row.push_back(cell::number(cost.bandwidth / 1e9, 1));
     };
     // Devices of one model have the same routes.
     std::set<uint32_t> models;
-    for (const device* gpu : host.gpus.tiles()) {
+    for (const device* gpu : parts.gpus.tiles()) {
         if (!models.insert(gpu->model_id).second) {
             continue;
         }
@@ -151,7 +152,7 @@ void survey_routes(report& findings, runtime& host)
             }
         }
         std::set<bool> is_same_card;
-        for (const device* other : host.gpus.tiles()) {
+        for (const device* other : parts.gpus.tiles()) {
             if (other != gpu && is_same_card.insert(other->card == gpu->card).second) {
                 add(place::memory_of(*gpu), place::memory_of(*other), *gpu);
                 add(place::memory_of(*gpu), place::of(memory_kind::shared, *other), *gpu);
@@ -199,8 +200,7 @@ std::string why_no_gpu()
 
 std::string describe(memory_kind kind, const device& gpu)
 {
-    constexpr const char* names[] = {"pageable", "pinned", "device", "shared"};
-    return (place::of(kind, gpu).on_gpu() ? gpu.name + " " : "") + names[static_cast<size_t>(kind)];
+    return place::of(kind, gpu).text();
 }
 
 uct_component_h find_component(const std::string& name)
@@ -255,11 +255,11 @@ bool survey_ucx(report& findings)
     return is_ours;
 }
 
-void survey_gpus(report& findings, runtime& host)
+void survey_gpus(report& findings, core& parts)
 {
-    survey_devices(findings, host.gpus);
-    survey_reach(findings, host);
-    survey_routes(findings, host);
+    survey_devices(findings, parts.gpus);
+    survey_reach(findings, parts);
+    survey_routes(findings, parts);
 }
 
 void explain_missing_gpu(report& findings)

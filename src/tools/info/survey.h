@@ -1,7 +1,7 @@
 // The node as the plugin sees it, and the routes that it would choose.
 #pragma once
 
-#include "base/runtime.h"
+#include "base/core.h"
 #include "tools/info/report.h"
 
 #include <uct/api/uct.h>
@@ -22,7 +22,7 @@ uct_component_h find_component(const std::string& name);
 
 // True if UCX has loaded this plugin.
 bool survey_ucx(report& findings);
-void survey_gpus(report& findings, runtime& host);
+void survey_gpus(report& findings, core& parts);
 void explain_missing_gpu(report& findings);
 
 } // namespace ucxze::info

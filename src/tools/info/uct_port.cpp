@@ -7,6 +7,19 @@
 
 namespace ucxze::info
 {
+namespace
+{
+
+uint64_t read_counter(const std::string& path)
+{
+    ucs_string_buffer_t text;
+    ucs_string_buffer_init(&text);
+    const guard buffer(&text, ucs_string_buffer_cleanup);
+    UCX_CHECK(ucs_vfs_path_read_file, path.c_str(), &text);
+    return std::stoull(ucs_string_buffer_cstr(&text));
+}
+
+} // namespace
 
 void check_ucx(ucs_status_t status, const char* call)
 {
@@ -112,12 +125,7 @@ void uct_port::move(bool is_get, void* local, size_t bytes, unsigned count) cons
 
 uint64_t uct_port::operations_on(route_kind kind) const
 {
-    ucs_string_buffer_t text;
-    ucs_string_buffer_init(&text);
-    const guard buffer(&text, ucs_string_buffer_cleanup);
-    UCX_CHECK(ucs_vfs_path_read_file,
-              format("/ze/%s/%s/ops", name_of(which_), name_of(kind)).c_str(), &text);
-    return std::stoull(ucs_string_buffer_cstr(&text));
+    return read_counter(format("/ze/%s/%s/ops", name_of(which_), name_of(kind)));
 }
 
 std::string uct_port::trace_move(bool is_get, void* local, size_t bytes) const
@@ -127,6 +135,9 @@ std::string uct_port::trace_move(bool is_get, void* local, size_t bytes) const
         before[kind] = operations_on(static_cast<route_kind>(kind));
     }
     move(is_get, local, bytes, 1);
+    while (read_counter("/ze/service_tasks") > 0) {
+        std::this_thread::yield();
+    }
     std::string routes;
     for (size_t kind = 0; kind < route_kind_count; ++kind) {
         if (operations_on(static_cast<route_kind>(kind)) != before[kind]) {

@@ -1,7 +1,7 @@
 // One of the plugin's transports, opened through UCT.
 #pragma once
 
-#include "tools/info/worker.h"
+#include "tools/info/child_process.h"
 
 #include <uct/api/uct.h>
 
@@ -29,7 +29,8 @@ public:
 
     // `count` times at once, to the connected buffer or from it.
     void move(bool is_get, void* local, size_t bytes, unsigned count) const;
-    // The same once. Returns the routes whose counters in UCX's VFS it moved.
+    // The same once. Returns the routes whose counters in UCX's VFS it moved, when the probes and
+    // pins that it started have ended.
     std::string trace_move(bool is_get, void* local, size_t bytes) const;
 
 private:

@@ -1,0 +1,120 @@
+// One put or get on its way: classified by a transport, ordered by the scheduler, moved by the
+// mover.
+#pragma once
+
+#include "base/engine/command.h"
+#include "base/memory/allocation.h"
+#include "base/util/fifo.h"
+
+#include <memory>
+#include <string>
+
+namespace ucxze
+{
+
+class relay;
+struct buffer;
+
+// A peer's memory that has to be imported again before a transfer can use it.
+class pending_buffer : public resource
+{
+public:
+    // Never waits. Empty until `side` is ready for `bytes`, or has failed.
+    virtual std::optional<driver_result> resolve(buffer& side, size_t bytes) = 0;
+};
+
+struct buffer {
+    std::byte* address = nullptr;
+    // Only `where` is set, unless this is application memory within one allocation.
+    allocation memory;
+    // Imported by us, so an engine of any card may be given the address as it is.
+    bool is_import = false;
+    std::byte* mapped = nullptr; // the CPU's address for device memory; never given to an engine
+    std::shared_ptr<const resource> lease; // of a peer's memory
+    std::shared_ptr<const resource> keep;  // the pin or local mapping that the route uses
+    // Set if only its owner can copy it. `address` is then the owner's, and `lease` keeps the
+    // relay.
+    relay* through = nullptr;
+    uint64_t lease_id = 0;
+    pending_buffer* pending = nullptr; // `lease` keeps it, and only `where` is known
+    // Shared memory that was on the host when the copy began, and so is treated as pageable.
+    bool may_leave_host = false;
+
+    const place& where() const { return memory.where; }
+
+    void set(const allocation& within, uintptr_t start, size_t bytes)
+    {
+        address = reinterpret_cast<std::byte*>(start);
+        memory = within;
+        memory.shareable = within.shareable && within.contains(start, bytes);
+    }
+
+    void skip(size_t bytes)
+    {
+        address += bytes;
+        mapped += mapped != nullptr ? bytes : 0;
+    }
+};
+
+enum class direction { put, get };
+
+struct copy_request {
+    buffer from;
+    buffer to;
+    size_t bytes = 0;
+    // The name of a caller that would take a failure for delivered data. One then ends the process.
+    const char* ignored_by = nullptr;
+
+    bool migrates() const { return from.where().migrates() || to.where().migrates(); }
+    buffer& local(direction way) { return way == direction::put ? from : to; }
+    buffer& remote(direction way) { return way == direction::put ? to : from; }
+};
+
+struct transfer : copy_request {
+    transfer* next = nullptr;
+    const std::string* peer = nullptr;
+    bool is_blocking = false;
+    fifo<transfer>* when_done = nullptr; // where it goes, unless it is done within its start
+    // What the statistics add when it starts. Of the parts of an operation, the first counts for
+    // all.
+    size_t bytes_to_count = 0;
+
+    // Of whoever carries it out.
+    route way{};
+    urgency pace = urgency::bulk;
+    size_t bytes_issued = 0;
+    unsigned pieces_out = 0;
+    driver_result result;
+    bool has_left_host = false; // a buffer with `may_leave_host` did, and was not copied in full
+
+    // Makes this a part of `whole`.
+    void cut_from(transfer& whole, size_t offset, size_t length, fifo<transfer>& done)
+    {
+        static_cast<copy_request&>(*this) = whole;
+        from.skip(offset);
+        to.skip(offset);
+        bytes = length;
+        peer = whole.peer;
+        is_blocking = whole.is_blocking;
+        when_done = &done;
+        bytes_to_count = std::exchange(whole.bytes_to_count, 0);
+    }
+
+    void reset_progress()
+    {
+        bytes_issued = 0;
+        pieces_out = 0;
+        result = {};
+        has_left_host = false;
+    }
+
+    void release_buffers()
+    {
+        for (buffer* side : {&from, &to}) {
+            side->keep.reset();
+            side->lease.reset();
+        }
+    }
+};
+
+} // namespace ucxze

@@ -1,0 +1,342 @@
+// The process's life: start without a GPU, reopening, fork, exit, and other modules beside us.
+#include "test/support/fixtures/rig.h"
+
+#include <link.h>
+#include <sys/wait.h>
+#include <ucm/api/ucm.h>
+
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+
+namespace ucxze::test
+{
+namespace
+{
+
+void expect_message_arrives(const ucp_stack& ucp, memory_place place, size_t size)
+{
+    const app_buffer from(place, size);
+    const app_buffer to(place, size);
+    EXPECT_OK(ucp.wait_all({ucp.receive(to), ucp.send(from)}));
+    EXPECT_HOLDS(to, from);
+}
+
+/// Runs `body`, which ends the process itself. A late driver call would abort it.
+template <class Body>
+std::string expect_clean_exit(Body body)
+{
+    const process_result result = peer_process([body](peer_channel&) { body(); },
+                                               {"ZESIM_ABORT_ON_VIOLATION=y", "UCX_ZE_THREADS=2",
+                                                "LSAN_OPTIONS=detect_leaks=0"})
+                                      .outcome();
+    EXPECT_EQ(result.status, 0) << result.output;
+    EXPECT_EQ(lines_with(result.output, "LEAK"), std::vector<std::string>{});
+    EXPECT_EQ(lines_with(result.output, " ERROR "), std::vector<std::string>{});
+    return result.output;
+}
+
+void exit_with_verdict()
+{
+    std::exit(testing::Test::HasFailure() ? 1 : 0);
+}
+
+using at_exit = simulated;
+
+SUITE_TAGS(at_exit, "faults");
+
+TEST_F(at_exit, without_clean_up_while_copies_and_threads_are_busy)
+{
+    for (const transport_id transport : both_transports) {
+        expect_clean_exit([transport] {
+            const ucp_stack ucp;
+            expect_message_arrives(ucp, ze_device, bulk);
+            rig uct(transport, 4 * mib);
+            for (int i = 0; i < 50; ++i) {
+                uct.post(both_directions[i % 2], uct.heap, uct.remote.at(), nullptr);
+            }
+            uct_iface_event_arm(uct.iface(), UCT_EVENT_SEND_COMP);
+            exit_with_verdict();
+        });
+    }
+}
+
+std::optional<uct_stack> closed_at_exit;
+
+// Handlers that were registered before the driver started run after it has unloaded.
+TEST_F(at_exit, clean_up_from_a_static_destructor_makes_no_driver_call)
+{
+    const std::string output = expect_clean_exit([] {
+        std::atexit([] {
+            const uint64_t before = simulator()->calls();
+            closed_at_exit.reset();
+            std::printf("%lu calls in clean-up\n", simulator()->calls() - before);
+        });
+        const app_buffer from(pageable, bulk);
+        const app_buffer to({ze_device, other_device()}, bulk);
+        EXPECT_OK(closed_at_exit.emplace().copy(rma_op::put, to, from));
+        EXPECT_HOLDS(to, from);
+        closed_at_exit->post(rma_op::put, from, to, nullptr);
+        exit_with_verdict();
+    });
+    EXPECT_EQ(lines_with(output, "clean-up"), std::vector<std::string>{"0 calls in clean-up"});
+}
+
+using after_fork = simulated;
+
+int status_of(pid_t child)
+{
+    int status = -1;
+    wait_until("the child", [&] { return waitpid(child, &status, WNOHANG) == child; });
+    return status;
+}
+
+SUITE_TAGS(after_fork, "faults");
+
+TEST_F(after_fork, a_child_may_exit_or_clean_up_and_the_parents_copies_go_on)
+{
+    expect_clean_exit([] {
+        for (const transport_id transport : both_transports) {
+            rig uct(transport);
+            uct.expect_working();
+            for (const bool cleans_up : {false, true}) {
+                uct.heap.fill();
+                counted_completion done;
+                held_copies held;
+                uct.post(rma_op::put, uct.heap, uct.remote.at(), &done);
+                // A sanitizer's allocator does not survive a fork while threads are starting.
+                wait_until("staging", [&] { return uct.progress(), simulator()->pending() > 0; });
+                uct.progress_a_while();
+                uct_iface_event_arm(uct.iface(), UCT_EVENT_SEND_COMP);
+                const pid_t child = fork();
+                if (child == 0) {
+                    alarm(patience.count());
+                    if (cleans_up) {
+                        uct.remote.key.reset();
+                        uct.remote.memh.reset();
+                        uct.close_interface();
+                    }
+                    std::exit(0);
+                }
+                EXPECT_EQ(status_of(child), 0);
+                held.release();
+                EXPECT_OK(uct.wait(done));
+                EXPECT_HOLDS(uct.remote.buffer, uct.heap);
+            }
+        }
+        exit_with_verdict();
+    });
+}
+
+// The async thread holds the interface's lock for much of this time, and the child has no such
+// thread to give it back.
+// The simulator's thread may be inside a sanitizer's allocator at the fork.
+TEST_TAGS(after_fork, a_child_closes_an_interface_that_the_async_thread_was_working_on,
+          "unsanitized");
+TEST_F(after_fork, a_child_closes_an_interface_that_the_async_thread_was_working_on)
+{
+    expect_clean_exit([] {
+        const scoped_variables setting({"UCX_ZE_THREADS=0"});
+        rig uct(ze_copy, 4 * mib);
+        for (int round = 0; round < 20; ++round) {
+            uct.post(rma_op::get, uct.heap, uct.remote.at(), nullptr);
+            uct_iface_event_arm(uct.iface(), UCT_EVENT_SEND_COMP);
+            usleep(100 * round);
+            const pid_t child = fork();
+            if (child == 0) {
+                alarm(10);
+                uct.close_interface();
+                _exit(0);
+            }
+            ASSERT_EQ(status_of(child), 0);
+            EXPECT_OK(uct.flush());
+        }
+        EXPECT_HOLDS(uct.heap, uct.remote.buffer);
+        exit_with_verdict();
+    });
+}
+
+TEST_F(after_fork, a_program_started_by_exec_inherits_no_descriptor)
+{
+    const auto inherited = [] {
+        return lines_with(run_command({"ls", "-l", "/proc/self/fd"}, {"LD_PRELOAD"}).output, "->");
+    };
+    const uct_stack starts_async_thread; // whose descriptors are UCS's own
+    const size_t before = inherited().size();
+    const scoped_variables setting({"UCX_ZE_CPU_MAP=y"});
+    uct_stack uct(ze_ipc);
+    memory_owner owner;
+    uct.connect(owner.address());
+    const offered_buffer remote = owner.offer(ze_device, bulk);
+    const remote_key key = uct.unpack(remote.key);
+    const own_target exported(uct, ze_ipc, {{ze_device, other_device()}, bulk});
+    counted_completion done;
+    uct.post(rma_op::get, exported.buffer, {remote.address, key.get()}, &done);
+    uct_iface_event_arm(uct.iface(), UCT_EVENT_SEND_COMP);
+    EXPECT_EQ(inherited().size(), before) << testing::PrintToString(inherited());
+    EXPECT_OK(uct.wait(done));
+    EXPECT_HOLDS(exported.buffer, remote.seed);
+}
+
+using contexts = simulated;
+
+SUITE_TAGS(contexts, "faults threads");
+
+TEST_F(contexts, a_hundred_opens_and_closes_leave_nothing_behind)
+{
+    const scoped_variables setting({"UCX_TLS=self,ze_copy,ze_ipc"});
+    const auto open_and_close = [] {
+        const ucp_stack ucp;
+        expect_message_arrives(ucp, ze_device, 100);
+        expect_message_arrives(ucp, ze_device, 100 * kib);
+    };
+    open_and_close();
+    const zesim::census before = simulator()->live();
+    const size_t fds = read_entries("/proc/self/fd").size();
+    for (int round = 0; round < 100; ++round) {
+        open_and_close();
+    }
+    EXPECT_TRUE(simulator()->live() == before);
+    EXPECT_EQ(read_entries("/proc/self/fd").size(), fds);
+}
+
+TEST_F(contexts, threads_open_and_close_theirs_while_others_transfer)
+{
+    const scoped_variables setting({"UCX_TLS=self,ze_copy,ze_ipc"});
+    in_threads(3, [](int thread) {
+        for (int round = 0; round < 8; ++round) {
+            const ucp_stack ucp;
+            expect_message_arrives(ucp, {ze_device, round % device_count()}, 40 << (6 * thread));
+        }
+    });
+}
+
+/// What libucm_ze and CUDA's hooks send when they see a call.
+void send_event(ucm_event_type_t type, const app_buffer& buffer, ucs_memory_type_t claimed)
+{
+    ucm_event_t event{};
+    event.mem_type.address = buffer.base();
+    event.mem_type.size = buffer.size() + 2 * app_buffer::guard;
+    event.mem_type.mem_type = claimed;
+    event.mem_type.sys_dev = UCS_SYS_DEVICE_ID_UNKNOWN;
+    reinterpret_cast<void (*)(ucm_event_type_t, ucm_event_t*)>(
+        dlsym(RTLD_DEFAULT, "ucm_event_dispatch"))(type, &event);
+}
+
+void detect_among_foreign_events()
+{
+    const ucp_stack ucp;
+    const app_buffer source(ze_device, 3000);
+    const auto expect_true_type = [&](const app_buffer& buffer) {
+        // Shared memory that migrates is kept from UCP's memcpy.
+        const memory_kind seen = buffer.place().on_gpu() ? ze_device : buffer.place().kind;
+        EXPECT_EQ(type_seen_by(ucp, buffer), memory_type(seen)) << buffer.place();
+        EXPECT_OK(ucp.wait_all({ucp.receive(buffer), ucp.send(source)}));
+        EXPECT_HOLDS(buffer, source);
+    };
+    for (const memory_kind kind : all_kinds) {
+        app_buffer buffer(kind, source.size());
+        // An earlier allocation at this address, whose free the hooks missed; then one they saw.
+        for (const ucm_event_type_t type : {UCM_EVENT_MEM_TYPE_ALLOC, UCM_EVENT_MEM_TYPE_FREE}) {
+            for (const auto claimed : {UCS_MEMORY_TYPE_ZE_MANAGED, UCS_MEMORY_TYPE_CUDA}) {
+                buffer.fill();
+                send_event(type, buffer, claimed);
+                expect_true_type(buffer);
+            }
+        }
+    }
+}
+
+TEST_F(contexts, detection_stays_right_when_another_module_sends_memory_type_events)
+{
+    for (const char* cache : {"UCX_MEMTYPE_CACHE", "UCX_MEMTYPE_CACHE=y"}) {
+        TRACE(cache);
+        in_fresh_process({cache}, [] { detect_among_foreign_events(); });
+    }
+}
+
+/// A copy of a library in a folder of its own, with one name in it changed for one as long.
+class library_copy
+{
+public:
+    library_copy(const std::string& original, const std::string& name, const std::string& from,
+                 const std::string& to)
+    {
+        CHECKED(mkdtemp(folder.data()) != nullptr);
+        path = folder + "/" + name;
+        std::string bytes = (std::stringstream() << std::ifstream(original).rdbuf()).str();
+        for (size_t at = 0; (at = bytes.find(from, at)) != std::string::npos; at += to.size()) {
+            bytes.replace(at, to.size(), to);
+        }
+        std::ofstream(path) << bytes;
+    }
+    ~library_copy()
+    {
+        std::error_code ignored;
+        std::filesystem::remove_all(folder, ignored);
+    }
+
+    std::string folder = testing::TempDir() + "ucx-ze-XXXXXX";
+    std::string path;
+};
+
+using absence = simulated;
+
+void expect_silent_absence(const variable_list& variables)
+{
+    const std::string output = in_fresh_process(variables, [] {
+        unsetenv("UCX_ZE_LEAKS_DEBUG");
+        const ucp_stack ucp;
+        expect_message_arrives(ucp, pageable, bulk);
+        ucp_context_attr_t attributes{};
+        attributes.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES;
+        CHECKED(ucp_context_query(ucp.context(), &attributes));
+        EXPECT_EQ(attributes.memory_types & UCS_BIT(UCS_MEMORY_TYPE_ZE_DEVICE), 0U);
+    });
+    for (const std::string& line : lines_with(output, "")) {
+        EXPECT_TRUE(line.empty() || line.starts_with("[=") || line.starts_with("[-") ||
+                    line.starts_with("[ ") || line.starts_with("Note: "))
+            << line;
+    }
+}
+
+SUITE_TAGS(absence, "faults");
+
+TEST_F(absence, no_gpu)
+{
+    expect_silent_absence({"ZESIM_CARDS=0"});
+}
+
+TEST_F(absence, no_driver)
+{
+    expect_silent_absence({"ZE_ENABLE_ALT_DRIVERS=/nonexistent/libze_driver.so"});
+    expect_silent_absence({"ZESIM_FAIL=zeInit:1:0x78000001:999"});
+}
+
+TEST_F(absence, no_loader)
+{
+    const std::filesystem::path built = variable("UCX_PLUGIN_PATH");
+    const std::string core = "libucx_ze_core-" PACKAGE_VERSION ".so";
+    const library_copy plugin(built / core, core, "libze_loader.so", "libze_absent.so");
+    std::filesystem::copy(built / "libuct_ze.so.0", plugin.folder);
+    expect_silent_absence({"UCX_PLUGIN_PATH=" + plugin.folder});
+}
+
+// The plugin tells by the name, so a small library of the system can play the wheel's UCX.
+TEST_F(absence, beside_a_second_ucx_nothing_is_registered_and_one_line_gives_the_remedy)
+{
+    in_fresh_process({}, [] {
+        unsetenv("UCX_ZE_LEAKS_DEBUG");
+        link_map* harmless = nullptr;
+        CHECKED(dlinfo(dlopen("libutil.so.1", RTLD_NOW), RTLD_DI_LINKMAP, &harmless) == 0);
+        const library_copy wheel(harmless->l_name, "libuct-1a2b3c4d.so.0", "libutil", "libuct-");
+        ASSERT_NE(dlopen(wheel.path.c_str(), RTLD_NOW), nullptr) << dlerror();
+        EXPECT_EQ(find_component("ze_cpy"), nullptr);
+        EXPECT_EQ(find_component("ze_ipc"), nullptr);
+        expect_message_arrives(ucp_stack(), pageable, 100);
+        expect_one_message({"libuct-1a2b3c4d.so.0", "--with-ucx="});
+    });
+}
+
+} // namespace
+} // namespace ucxze::test
