@@ -57,12 +57,16 @@ TEST_P(copy_pairs, short_operations_finish_before_they_return)
 TEST_P(copy_pairs, registered_buffers)
 {
     const uct_stack uct;
-    const app_buffer source(GetParam().source, mib + 1, 5);
+    app_buffer source(GetParam().source, mib + 1, 5);
     const app_buffer destination(GetParam().destination, mib + 1, 9);
     const auto source_memh = uct.register_memory(source);
     const auto destination_memh = uct.register_memory(destination);
     local_span local(source);
     local.memh = source_memh.get();
+    ASSERT_OK(uct.transfer(rma_op::put, local, destination));
+    EXPECT_HOLDS(destination, source);
+    wait_for_service(); // for any pins
+    source.fill();
     watched_copy watch(transport_id::ze_copy);
     ASSERT_OK(uct.transfer(rma_op::put, local, destination));
     EXPECT_HOLDS(destination, source);

@@ -188,11 +188,15 @@ std::string probes::try_peer(const device& user, const device& owner)
 
 std::string probes::try_mapping(const device& gpu)
 {
-    if (compression_of(gpu) != compression::none) {
-        if (const probe_result& probe = compressions_[gpu.index]; !probe.has_passed()) {
-            throw error(UCS_ERR_NO_RESOURCE, probe.cause());
+    if (gpu.may_compress) {
+        compression_of(gpu);
+        const compression_result& known = compressions_[gpu.index];
+        if (!known.has_passed()) {
+            throw error(UCS_ERR_NO_RESOURCE, known.cause());
         }
-        return "its memory may be compressed";
+        if (known.found != compression::none) {
+            return "its memory may be compressed";
+        }
     }
     probe_copy test(shared_);
     const auto target = test.keep(allocate_test_buffer(gpu));

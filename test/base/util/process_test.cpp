@@ -180,7 +180,7 @@ TEST_F(after_fork, a_program_started_by_exec_inherits_no_descriptor)
 
 using contexts = simulated;
 
-SUITE_TAGS(contexts, "faults threads");
+SUITE_TAGS(contexts, "faults");
 
 TEST_F(contexts, a_hundred_opens_and_closes_leave_nothing_behind)
 {
@@ -200,6 +200,7 @@ TEST_F(contexts, a_hundred_opens_and_closes_leave_nothing_behind)
     EXPECT_EQ(read_entries("/proc/self/fd").size(), fds);
 }
 
+TEST_TAGS(contexts, threads_open_and_close_theirs_while_others_transfer, "threads");
 TEST_F(contexts, threads_open_and_close_theirs_while_others_transfer)
 {
     const scoped_variables setting({"UCX_TLS=self,ze_copy,ze_ipc"});
