@@ -28,7 +28,7 @@ public:
     command& take_waiting() { return waiting_.pop(); }
 
     size_t waiting() const { return waiting_.size(); }
-    bool is_running() const { return !in_flight_.empty(); }
+    size_t running() const { return in_flight_.size(); } // submissions
     // How many have to wait before they should go without more.
     size_t worth_submitting() const;
 

@@ -78,14 +78,25 @@ void engines::submit(tracked_queue& gathered)
     if (gathered.waiting() == 0) {
         return;
     }
-    // A marker behind our own copies would pass only after this call, unless the caller waits.
     ring* const shared = gathered.shared_ring;
-    const auto runs_there = [shared](const tracked_queue* other) {
-        return other->shared_ring == shared && other->is_running();
-    };
-    if (shared == nullptr || shared->is_clear(call_, gathered.pace == urgency::blocking ||
-                                                         std::ranges::none_of(busy_, runs_there))) {
+    if (shared == nullptr) {
+        return gathered.submit_waiting(returned_);
+    }
+    // A marker behind our own copies would mostly pass only after this call, unless the caller
+    // waits.
+    const bool is_behind_ours = gathered.pace != urgency::blocking &&
+                                std::ranges::any_of(busy_, [shared](const auto* other) {
+                                    return other->shared_ring == shared && other->running() > 0;
+                                });
+    // Large copies are worth a try when their queue is about to run dry: the two directions
+    // overlap.
+    const bool is_worth_a_try =
+        is_behind_ours && gathered.pace == urgency::bulk && gathered.running() < 2;
+    if (shared->is_clear(call_, !is_behind_ours) ||
+        (is_worth_a_try && shared->is_clear_beside_ours(call_))) {
         gathered.submit_waiting(returned_);
+    } else if (is_behind_ours) {
+        shared->excuse_marker();
     } else if (shared->is_blocked()) {
         ucs_debug(
             "ucx-ze: other work blocks the %s engine of %s, so %zu copies take its compute engine",

@@ -35,13 +35,38 @@ bool ring::is_clear(uint64_t call, bool may_send)
     if (sent_in_call_ == call) {
         return true;
     }
-    // It came back too late to be of use. Unless the ring was blocked, the engine is just slow.
-    if (was_on_its_way && !is_blocked_) {
+    // It came back too late to be of use. Unless something was ahead of it, the engine is just
+    // slow.
+    if (was_on_its_way && !is_blocked_ && !is_behind_ours_) {
         wait_ = std::min(2 * wait_, longest_wait);
     }
     if (!may_send) {
         return false;
     }
+    is_behind_ours_ = false;
+    if (!send_marker(call, wait_)) {
+        return false;
+    }
+    wait_ = std::max(wait_ - wait_ / 64, shortest_wait);
+    return true;
+}
+
+bool ring::is_clear_beside_ours(uint64_t call)
+{
+    if (!markers_.is_idle() || !tries_beside_ours_.is_due()) {
+        return false;
+    }
+    is_behind_ours_ = true;
+    if (!send_marker(call, shortest_wait)) {
+        tries_beside_ours_.note_failure();
+        return false;
+    }
+    tries_beside_ours_ = {};
+    return true;
+}
+
+bool ring::send_marker(uint64_t call, steady::duration longest)
+{
     fifo<command> returned;
     markers_.add(marker_);
     markers_.submit_waiting(returned);
@@ -49,11 +74,10 @@ bool ring::is_clear(uint64_t call, bool may_send)
     is_blocked_ = false;
     sent_at_ = steady::now();
     while (!is_idle()) {
-        if (steady::now() - sent_at_ > wait_) {
+        if (steady::now() - sent_at_ > longest) {
             return false;
         }
     }
-    wait_ = std::max(wait_ - wait_ / 64, shortest_wait);
     return true;
 }
 

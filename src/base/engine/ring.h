@@ -24,6 +24,11 @@ public:
     // `call` numbers the calls into the interface. With `may_send`, sends a marker if one is
     // needed, and waits a moment for it.
     bool is_clear(uint64_t call, bool may_send);
+    // The same behind copies of our own, which a marker passes only where queues run side by side.
+    // Where it does not, this is tried ever more rarely.
+    bool is_clear_beside_ours(uint64_t call);
+    // The marker is behind copies of our own, and so not held up yet.
+    void excuse_marker() { sent_at_ = steady::now(); }
     // The marker has been held up for so long that copies should take another engine.
     bool is_blocked();
 
@@ -32,6 +37,8 @@ private:
 
     // No marker is on its way.
     bool is_idle();
+    // True if it passes within `longest`.
+    bool send_marker(uint64_t call, steady::duration longest);
 
     static constexpr steady::duration shortest_wait = std::chrono::microseconds(50);
 
@@ -40,6 +47,8 @@ private:
     uint64_t sent_in_call_ = 0;
     steady::time_point sent_at_;
     bool is_blocked_ = false;
+    bool is_behind_ours_ = false;
+    back_off tries_beside_ours_;
     steady::time_point long_blocked_at_;
     steady::duration wait_ = shortest_wait;
 };

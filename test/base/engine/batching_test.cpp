@@ -178,6 +178,29 @@ TEST_P(batching, a_small_or_short_copy_does_not_wait_behind_bulk_work)
     EXPECT_HOLDS(uct.remote.buffer, uct.pinned);
 }
 
+TEST_P(batching, a_large_download_overlaps_an_upload_where_a_marker_can_pass_that)
+{
+    change_modes([](zesim::modes& modes) { modes.delay_us = 0; });
+    rig uct(GetParam(), 2 * bulk);
+    const byte_vector second_half = pattern(fresh_seed(), bulk);
+    uct.remote.buffer.write(second_half, bulk);
+    simulator()->take_copies();
+    counted_completion upload;
+    counted_completion download;
+    held_copies held(1);
+    uct.post_part(rma_op::put, uct.pinned, 0, bulk, &upload);
+    wait_until("the upload to start", [&] {
+        uct.progress();
+        return !simulator()->take_copies().empty();
+    });
+    uct.post_part(rma_op::get, uct.pinned, bulk, bulk, &download);
+    EXPECT_OK(uct.wait(download));
+    EXPECT_FALSE(upload.done());
+    EXPECT_EQ(byte_vector(uct.pinned.data() + bulk, uct.pinned.data() + 2 * bulk), second_half);
+    held.release();
+    EXPECT_OK(uct.wait(upload));
+}
+
 TEST_P(batching, each_direction_has_its_own_queue)
 {
     const scoped_variables rings(unchecked_rings);
