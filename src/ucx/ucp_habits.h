@@ -1,5 +1,6 @@
-// What UCP does that UCT's interface does not say, and what we do about it.
-// test/ucx/ucp_habits_test.cpp holds each against the installed UCP. Any thread may call.
+// What UCP does that UCT's interface does not say, and what we do about it. The tests in test/ucx
+// run into these on the installed UCP; those that affect only speed show in the benchmark. Any
+// thread may call.
 #pragma once
 
 #include "base/memory/place.h"

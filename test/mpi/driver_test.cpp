@@ -133,15 +133,18 @@ TEST(mpi_shared_memory, a_large_and_a_small_receive_into_one_allocation)
         if (round % 2 == 0 && rank == 1) {
             buffer.touch();
         }
+        // From host memory, so that it is eager and UCP unpacks it while the large one is under
+        // way.
+        const byte_vector on_host = pattern(buffer.seed(), buffer.size());
         std::array<MPI_Request, 2> requests{};
-        for (const int tag : {0, 1}) {
-            uint8_t* const start = buffer.data() + (tag == 0 ? 0 : large);
-            const int count = tag == 0 ? large : small;
-            if (rank == 0) {
-                MPI_Isend(start, count, MPI_BYTE, 1, tag, MPI_COMM_WORLD, &requests.at(tag));
-            } else {
-                MPI_Irecv(start, count, MPI_BYTE, 0, tag, MPI_COMM_WORLD, &requests.at(tag));
-            }
+        if (rank == 1) {
+            MPI_Irecv(buffer.data(), large, MPI_BYTE, 0, 0, MPI_COMM_WORLD, requests.data());
+            MPI_Irecv(buffer.data() + large, small, MPI_BYTE, 0, 1, MPI_COMM_WORLD, &requests[1]);
+        }
+        MPI_Barrier(MPI_COMM_WORLD);
+        if (rank == 0) {
+            MPI_Isend(buffer.data(), large, MPI_BYTE, 1, 0, MPI_COMM_WORLD, requests.data());
+            MPI_Isend(&on_host[large], small, MPI_BYTE, 1, 1, MPI_COMM_WORLD, &requests[1]);
         }
         MPI_Waitall(2, requests.data(), MPI_STATUSES_IGNORE);
         EXPECT_HOLDS(buffer, from_rank(0, buffer.seed()));

@@ -1,4 +1,4 @@
-// Each habit of src/ucx/ucp_habits.h, held against the installed UCP. Those about ignored failures
+// Habits of src/ucx/ucp_habits.h, held against the installed UCP. Those about ignored failures
 // are in base/device/call_fault_test.cpp, and that about network cards in copy/rdma_test.cpp.
 #include "test/support/fixtures/conversation.h"
 #include "test/support/support.h"
