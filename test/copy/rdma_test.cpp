@@ -163,19 +163,8 @@ TEST(rdma_dmabuf, a_card_gets_memory_that_ucx_allocated_even_where_other_memory_
     in_fresh_process({"ZESIM_CARDS=1"}, [] {
         const fake_card card;
         const ucp_stack ucp;
-        ucp_mem_map_params_t params{};
-        params.field_mask = UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_FLAGS |
-                            UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
-        params.length = 300 * kib;
-        params.flags = UCP_MEM_MAP_ALLOCATE;
-        params.memory_type = UCS_MEMORY_TYPE_ZE_DEVICE;
-        ucp_mem_h memh = nullptr;
-        ASSERT_OK(ucp_mem_map(ucp.context(), &params, &memh));
-        ucp_mem_attr_t made{};
-        made.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS;
-        ASSERT_OK(ucp_mem_query(memh, &made));
-        const allocation memory(made.address, [&](void*) { ucp_mem_unmap(ucp.context(), memh); });
-        expect_region_to_hold({ze_device, memory, params.length});
+        constexpr size_t size = 300 * kib;
+        expect_region_to_hold({ze_device, ucp.allocate_on_device(size), size});
     });
 }
 

@@ -227,31 +227,21 @@ TEST_F(ipc_drivers, memory_from_ucx_works_where_contexts_hide_each_others)
 {
     on_two_ranks_with({"ZESIM_SPEC_CONTEXTS=y"}, [](peer_channel& channel, int rank) {
         const ucp_stack ucp(channel);
-        ucp_mem_map_params_t params{};
-        params.field_mask = UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_FLAGS |
-                            UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
-        params.length = 2 * mib;
-        params.flags = UCP_MEM_MAP_ALLOCATE;
-        params.memory_type = UCS_MEMORY_TYPE_ZE_DEVICE;
-        ucp_mem_h memh = nullptr;
-        ASSERT_OK(ucp_mem_map(ucp.context(), &params, &memh));
-        ucp_mem_attr_t made{};
-        made.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS;
-        ASSERT_OK(ucp_mem_query(memh, &made));
+        constexpr size_t size = 2 * mib;
+        const allocation memory = ucp.allocate_on_device(size);
 
         // The application's own context cannot touch it, so UCX fills it and reads it.
-        const app_buffer host(pageable, params.length);
-        const local_span device(made.address, params.length);
+        const app_buffer host(pageable, size);
+        const local_span device(memory.get(), size);
         const uct_stack local;
-        const remote_start start(reinterpret_cast<uintptr_t>(made.address));
+        const remote_start start(reinterpret_cast<uintptr_t>(memory.get()));
         ASSERT_OK(local.transfer(rma_op::put, host, start));
         const traffic ipc(transport_id::ze_ipc);
         const uint64_t other_seed = channel.exchange(host.seed());
         ASSERT_OK(ucp.wait(rank == 0 ? ucp.send(device) : ucp.receive(device)));
         ASSERT_OK(local.transfer(rma_op::get, host, start));
         EXPECT_HOLDS(host, rank == 0 ? host.seed() : other_seed);
-        EXPECT_EQ(ipc.bytes() + channel.exchange(ipc.bytes()), params.length);
-        EXPECT_OK(ucp_mem_unmap(ucp.context(), memh));
+        EXPECT_EQ(ipc.bytes() + channel.exchange(ipc.bytes()), size);
     });
 }
 

@@ -1,5 +1,7 @@
 #include "test/support/ucp.h"
 
+#include <gtest/gtest.h>
+
 #include <cstdio>
 #include <exception>
 
@@ -208,6 +210,22 @@ owned<ucp_mem_h> ucp_stack::map(const app_buffer& buffer) const
     ucp_mem_h memh = nullptr;
     CHECKED(ucp_mem_map(context(), &params, &memh));
     return {memh, [owner = context()](ucp_mem_h handle) { ucp_mem_unmap(owner, handle); }};
+}
+
+allocation ucp_stack::allocate_on_device(size_t size) const
+{
+    ucp_mem_map_params_t params{};
+    params.field_mask = UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_FLAGS |
+                        UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
+    params.length = size;
+    params.flags = UCP_MEM_MAP_ALLOCATE;
+    params.memory_type = UCS_MEMORY_TYPE_ZE_DEVICE;
+    ucp_mem_h memh = nullptr;
+    CHECKED(ucp_mem_map(context(), &params, &memh));
+    ucp_mem_attr_t made{};
+    made.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS;
+    CHECKED(ucp_mem_query(memh, &made));
+    return {made.address, [this, memh](void*) { EXPECT_OK(ucp_mem_unmap(context(), memh)); }};
 }
 
 byte_vector ucp_stack::pack(ucp_mem_h memh) const

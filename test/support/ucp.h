@@ -51,6 +51,8 @@ public:
     ucs_status_t flush() const;
 
     owned<ucp_mem_h> map(const app_buffer& buffer) const;
+    /// Device memory from UCX itself, which must go before this stack does.
+    allocation allocate_on_device(size_t size) const;
     byte_vector pack(ucp_mem_h memh) const;
     owned<ucp_rkey_h> unpack(const byte_vector& packed) const;
 
