@@ -1,6 +1,6 @@
 // A set of command queues. Takes a command to its engine, and to another if that one fails it or is
-// blocked. It belongs to one interface or probe, whose lock covers it, and never waits for an
-// engine.
+// blocked. It belongs to one interface or probe, whose lock covers it, and waits only for a
+// ring's marker.
 #pragma once
 
 #include "base/engine/ring.h"

@@ -36,7 +36,7 @@ public:
     // True if the transfer is done already. Otherwise it shows in its `when_done`, now or later.
     bool start(transfer& job, bool use_mapping);
     void submit_gathered();
-    // Never waits, and spends a bounded time on CPU copies. Leaves alone what is slower than
+    // Spends a bounded time on markers and CPU copies. Leaves alone what is slower than
     // `slowest`.
     void advance(urgency slowest);
 
