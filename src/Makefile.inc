@@ -1,12 +1,16 @@
 # The core's code. ucx_ze_info and the unit tests link it in, and hosts share it as one library.
 noinst_LTLIBRARIES += src/libze.la
 src_libze_la_CXXFLAGS = $(AM_CXXFLAGS) -fvisibility-inlines-hidden -fno-semantic-interposition
-src_libze_la_LIBADD = -lze_loader -lnuma -lucs -ldl
+src_libze_la_LIBADD = -lnuma -lucs -lucm -ldl
 src_libze_la_SOURCES = \
     src/base/core.cpp \
     src/base/core.h \
     src/base/device/driver_call.cpp \
     src/base/device/driver_call.h \
+    src/base/device/driver_start.cpp \
+    src/base/device/driver_start.h \
+    src/base/device/expected_gpu.cpp \
+    src/base/device/expected_gpu.h \
     src/base/device/extensions.h \
     src/base/device/handle.cpp \
     src/base/device/handle.h \
@@ -73,8 +77,6 @@ src_libze_la_SOURCES = \
     src/base/transfer/transfer_path.h \
     src/base/transfer/wakeup.cpp \
     src/base/transfer/wakeup.h \
-    src/base/util/async_timer.cpp \
-    src/base/util/async_timer.h \
     src/base/util/clock.h \
     src/base/util/config.cpp \
     src/base/util/config.h \
@@ -91,7 +93,10 @@ src_libze_la_SOURCES = \
     src/base/util/hash.h \
     src/base/util/leak_tracker.cpp \
     src/base/util/leak_tracker.h \
+    src/base/util/loaded_objects.cpp \
+    src/base/util/loaded_objects.h \
     src/base/util/log.h \
+    src/base/util/made_once.h \
     src/base/util/process_life.cpp \
     src/base/util/process_life.h \
     src/base/util/random.h \
@@ -99,6 +104,8 @@ src_libze_la_SOURCES = \
     src/base/util/service_threads.h \
     src/base/util/shared_instance.h \
     src/base/util/spin_lock.h \
+    src/base/util/timer.cpp \
+    src/base/util/timer.h \
     src/ipc/exporter.cpp \
     src/ipc/exporter.h \
     src/ipc/import_cache.cpp \
@@ -125,6 +132,7 @@ src_libze_la_SOURCES = \
 
 # Its interface is private to one release, which is in its name, so the dynamic loader refuses
 # another. nodelete keeps its exit and fork handlers valid, and its callbacks in the driver.
+# The loader is auxiliary, and so may be missing: a node without it still talks to those with GPUs.
 core_library = libucx_ze_core-$(PACKAGE_VERSION).so
 noinst_LTLIBRARIES += src/libucx_ze_core.la
 src_libucx_ze_core_la_SOURCES = src/tools/module_mark.cpp
@@ -132,7 +140,8 @@ src_libucx_ze_core_la_LIBADD = src/libze.la
 EXTRA_src_libucx_ze_core_la_DEPENDENCIES = src/core.map
 src_libucx_ze_core_la_LDFLAGS = \
     $(AM_LDFLAGS) -rpath $(moduledir) -release $(PACKAGE_VERSION) -avoid-version \
-    -Wl,--version-script=$(srcdir)/src/core.map -Wl,-Bsymbolic-functions -Wl,-z,nodelete
+    -Wl,--version-script=$(srcdir)/src/core.map -Wl,-Bsymbolic-functions -Wl,-z,nodelete \
+    -Wl,--auxiliary=libze_loader.so.1 -Wl,-z,lazy
 
 # A host finds the core beside itself. libtool would record the build's folder, so it is not told.
 link_core = -Wl,src/.libs/$(core_library) -Wl,-rpath,'$$ORIGIN'
@@ -164,14 +173,19 @@ src_libuct_ze_la_SOURCES = \
     src/ucx/iface.h \
     src/ucx/md.cpp \
     src/ucx/md.h \
-    src/ucx/network_cards.cpp \
-    src/ucx/network_cards.h \
     src/ucx/page_table_guard.cpp \
     src/ucx/page_table_guard.h \
     src/ucx/plugin_state.cpp \
     src/ucx/plugin_state.h \
+    src/ucx/shared_memory_flush.cpp \
+    src/ucx/shared_memory_flush.h \
+    src/ucx/ucp_abi.h \
     src/ucx/ucp_habits.cpp \
     src/ucx/ucp_habits.h \
+    src/ucx/ucp_protocols.cpp \
+    src/ucx/ucp_protocols.h \
+    src/ucx/ucp_settings.cpp \
+    src/ucx/ucp_settings.h \
     src/ucx/ucx_library.cpp \
     src/ucx/ucx_library.h \
     src/ucx/ucx_memtype_cache.cpp \

@@ -6,6 +6,7 @@ check_PROGRAMS += test/ze_tests
 test_ze_tests_SOURCES = \
     test/main.cpp \
     test/base/device/call_fault_test.cpp \
+    test/base/device/driver_start_test.cpp \
     test/base/device/topology_test.cpp \
     test/base/engine/batching_test.cpp \
     test/base/engine/cpu_map_test.cpp \
@@ -38,9 +39,14 @@ test_ze_tests_SOURCES = \
     test/tools/perftest_test.cpp \
     test/ucx/abi_test.cpp \
     test/ucx/module_test.cpp \
+    test/ucx/no_gpu_test.cpp \
+    test/ucx/stress_test.cpp \
     test/ucx/threads_test.cpp \
     test/ucx/ucp_habits_test.cpp \
+    test/ucx/ucp_settings_test.cpp \
     test/ucx/ucp_test.cpp \
+    test/support/fixtures/library_copies.cpp \
+    test/support/fixtures/library_copies.h \
     test/support/fixtures/rig.cpp \
     test/support/fixtures/rig.h \
     test/support/fixtures/site.cpp \
@@ -58,6 +64,7 @@ check_PROGRAMS += test/unit_tests
 test_unit_tests_SOURCES = \
     test/unit_main.cpp \
     test/base/with_core.h \
+    test/base/device/expected_gpu_unit.cpp \
     test/base/engine/command_unit.cpp \
     test/base/engine/cpu_copy_unit.cpp \
     test/base/engine/route_unit.cpp \
@@ -66,7 +73,7 @@ test_unit_tests_SOURCES = \
     test/base/transfer/scheduler_unit.cpp \
     test/base/util/threads_unit.cpp \
     test/ipc/keys_unit.cpp
-test_unit_tests_LDADD = src/libze.la test/libtags.la
+test_unit_tests_LDADD = src/libze.la test/libtags.la -lze_loader
 $(test_unit_tests_OBJECTS): CXXFLAGS += $(quick_cxxflags)
 
 check_LTLIBRARIES += test/libtags.la

@@ -15,6 +15,7 @@ namespace ucxze::test
 ///   large           moves hundreds of MiB, or takes seconds by design
 ///   exhaustive      repeats what quicker tests show, for every pair or every call
 ///   ordering        could be upset by slow engines
+///   network         is also run with TCP as the only way between processes
 ///   threads         has several threads at work in the plugin
 bool add_tags(const char* suite, const char* test, const char* tags);
 

@@ -2,8 +2,8 @@
 // Only hosts and tools know this class; each part is given the parts that it uses.
 #pragma once
 
+#include "base/device/driver_start.h"
 #include "base/transfer/mover.h"
-#include "base/util/async_timer.h"
 
 namespace ucxze
 {
@@ -18,20 +18,21 @@ public:
     };
     using owner = std::unique_ptr<core, closer>;
 
-    // One apart from the process's, for tools and tests. Hosts take a core_ref.
-    static owner open(const settings& values);
+    // One apart from the process's, for tools and tests. Hosts take a lazy_core.
+    static owner open(const settings& values,
+                      std::shared_ptr<counters> counted = std::make_shared<counters>());
 
     transfer_resources for_transfers();
 
     const settings config;
-    // Unlike a pid, unique across containers and over time.
-    const uint64_t process_id;
     const node gpus;
-    counters stats;
+    const std::shared_ptr<counters> shared_stats;
+    counters& stats;
     fd_budget fds;
     service_threads service;  // probes, pins and long waits for the driver
     service_threads releases; // frees, in order
     service_threads copy_threads;
+    timer_thread timers;
     memtype_cache memory;
     dmabuf_exports exports;
     dmabuf_imports imports;
@@ -42,30 +43,46 @@ public:
     probes probed;
 
 private:
-    explicit core(const settings& values);
+    core(const settings& values, std::shared_ptr<counters> counted);
     ~core() = default;
 
-    async_timer sweeps_;
+    timer sweeps_;
 };
 
-// A reference to the process's core, which the first opens and the last closes. Any thread may make
-// or drop one.
-class core_ref
+// A host's reference to the process's core, which opens once the driver has started, and closes
+// with the last reference. Any thread may call.
+class lazy_core
 {
 public:
-    core_ref();
-    core_ref(const core_ref&) = delete;
-    core_ref& operator=(const core_ref&) = delete;
-    ~core_ref();
+    // `on_open` is called before anyone gets the core through this reference.
+    explicit lazy_core(std::function<void(core&)> on_open = {});
+    lazy_core(const lazy_core&) = delete;
+    lazy_core& operator=(const lazy_core&) = delete;
+    ~lazy_core();
 
-    core& operator*() const { return core_; }
-    core* operator->() const { return &core_; }
+    // Never starts the driver. Null while this process can have no GPU memory.
+    core* find()
+    {
+        if (!driver_start::has_happened()) {
+            return nullptr;
+        }
+        core* const known = opened_.load(std::memory_order_acquire);
+        return known != nullptr ? known : try_open();
+    }
+    // Starts the driver, and throws if there is no GPU.
+    core& start();
 
 private:
     struct hold;
+    struct counters_hold;
 
-    const std::unique_ptr<const hold> hold_;
-    core& core_;
+    core* try_open();
+
+    const std::function<void(core&)> on_open_;
+    const std::unique_ptr<const counters_hold> counters_;
+    probe_result opening_;
+    std::unique_ptr<const hold> hold_;
+    std::atomic<core*> opened_{nullptr};
 };
 
 } // namespace ucxze

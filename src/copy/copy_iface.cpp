@@ -3,8 +3,10 @@
 #include "copy/copy.h"
 #include "copy/copy_md.h"
 #include "ucx/iface.h"
+#include "ucx/ucp_protocols.h"
 
 #include <climits>
+#include <cstring>
 
 namespace ucxze::copy
 {
@@ -12,6 +14,13 @@ namespace
 {
 
 constexpr size_t most_batches = 16;
+
+ucs_status_t copy_on_host(direction way, void* local, uint64_t remote, size_t bytes)
+{
+    void* const other = reinterpret_cast<void*>(remote);
+    way == direction::put ? std::memmove(other, local, bytes) : std::memmove(local, other, bytes);
+    return UCS_OK;
+}
 
 template <direction Way>
 ucs_status_t copy_short(uct_ep_h handle, const void* local, unsigned bytes,
@@ -22,12 +31,15 @@ ucs_status_t copy_short(uct_ep_h handle, const void* local, unsigned bytes,
         if (bytes == 0) {
             return UCS_OK;
         }
+        if (!self.owner.has_gpu()) {
+            return copy_on_host(Way, const_cast<void*>(local), remote, bytes);
+        }
         copy_request request;
         request.bytes = bytes;
         request.ignored_by = self.owner.serves_ucp ? ucp_habits::name : nullptr;
         self.owner.classify(request.local(Way), reinterpret_cast<uintptr_t>(local), bytes);
         self.owner.classify(request.remote(Way), remote, bytes);
-        return self.owner.work().run(self.queue, std::move(request));
+        return self.owner.work().run(self.queue(), std::move(request));
     });
 }
 
@@ -37,6 +49,10 @@ ucs_status_t copy_zcopy(uct_ep_h handle, const uct_iov_t* iov, size_t count, uin
 {
     ep& self = ep::of(handle);
     return guarded(self.owner.name(), [&] {
+        if (!self.owner.has_gpu()) {
+            const size_t bytes = iface::length_of(iov, count);
+            return bytes > 0 ? copy_on_host(Way, iov->buffer, remote, bytes) : UCS_OK;
+        }
         copy_request request;
         if (!self.owner.classify(request, Way, iov, count)) {
             return UCS_OK;
@@ -46,7 +62,7 @@ ucs_status_t copy_zcopy(uct_ep_h handle, const uct_iov_t* iov, size_t count, uin
             ucp_habits::failure_watch::check_fragment(completion);
             request.ignored_by = ucp_habits::name;
         }
-        return self.owner.work().post(self.queue, std::move(request), completion_for(completion));
+        return self.owner.work().post(self.queue(), std::move(request), completion_for(completion));
     });
 }
 
@@ -55,7 +71,7 @@ class copy_iface final : public iface
 public:
     explicit copy_iface(const arguments& opened)
         : iface(transport::copy, operations(), opened, most_batches, SIZE_MAX),
-          gpu_(static_cast<const copy_md*>(opened.domain)->default_device)
+          domain_(*static_cast<const copy_md*>(opened.domain))
     {
     }
 
@@ -98,38 +114,58 @@ private:
         }
         if (asked.is_short) {
             asked.remote = ucp_habits::in_short_copy(asked.remote);
-        } else if (!asked.is_for_lane && core_.config.pin != 0) {
+        } else if (!asked.is_for_lane && plugin_->config.pin != 0) {
             asked.local = ucp_habits::in_staging_fragment(asked.local);
         }
-        route_cost cost = cost_between(asked, gpu_, gpu_);
-        if (asked.is_for_lane &&
-            (asked.local == memory_kind::device || asked.remote == memory_kind::device)) {
+        const core* const parts = plugin_->gpu_core.find();
+        const device* const gpu = parts != nullptr ? &domain_.default_device(*parts) : nullptr;
+        route_cost cost = cost_between(asked, gpu, gpu);
+        if (asked.local != memory_kind::device && asked.remote != memory_kind::device) {
+            return cost;
+        }
+        if (asked.is_for_lane) {
             cost.bandwidth *= ucp_habits::sole_lane_factor;
+        } else if (asked.is_short && ucp_protocols::is_costing_small_pieces()) {
+            cost.bandwidth = ucp_protocols::prohibitive_bandwidth;
         }
         return cost;
     }
 
-    const device& gpu_;
+    const copy_md& domain_;
 };
 
 // One device only, since we choose the GPU for each copy.
 ucs_status_t query_devices(abi::md* domain, abi::tl_device** devices, unsigned* count) noexcept
 {
-    const device& gpu = static_cast<const copy_md*>(domain)->default_device;
-    return abi::uct_single_device_resource(domain, gpu.name.c_str(), UCT_DEVICE_TYPE_ACC,
-                                           gpu.sys_device, devices, count);
+    return guarded(name_of(transport::copy), [&] {
+        const abi::tl_device gpu = static_cast<const copy_md*>(domain)->listed_device();
+        return abi::uct_single_device_resource(domain, gpu.name, gpu.type, gpu.sys_device, devices,
+                                               count);
+    });
+}
+
+abi::component& component()
+{
+    static abi::component only = copy_md::make_component();
+    return only;
 }
 
 } // namespace
 
 void register_transport()
 {
-    static abi::component component = copy_md::make_component();
     static abi::tl entry = make_transport<copy_iface>(
         transport::copy, query_devices,
         make_setting_table("ze_copy transport", "ZE_COPY_", sizeof(abi::iface_config), {},
                            abi::uct_iface_config_table));
-    register_component(component, entry);
+    register_component(component(), entry);
+}
+
+std::string listed_device()
+{
+    md_settings config{};
+    ucs_config_parser_fill_opts(&config, &component().md_config, UCS_DEFAULT_ENV_PREFIX, 1);
+    return copy_md(component(), config).listed_device().name;
 }
 
 } // namespace ucxze::copy

@@ -1,5 +1,6 @@
 #include "copy/copy_md.h"
 
+#include "base/device/expected_gpu.h"
 #include "base/memory/own_buffer.h"
 #include "base/util/config_parser.h"
 #include "ucx/ucp_habits.h"
@@ -12,25 +13,47 @@ namespace
 {
 
 struct copy_memh : memh {
-    copy_memh(memtype_cache& cache, pins& pinned, const void* address, size_t length)
-        : memh(address, length, cache.verify_span(reinterpret_cast<uintptr_t>(address), length)),
-          cache(cache)
+    copy_memh(core& parts, const void* address, size_t length)
+        : memh(address, length,
+               parts.memory.verify_span(reinterpret_cast<uintptr_t>(address), length))
     {
         if (memory.where.kind == memory_kind::pageable) {
-            pinnable.emplace(pinned, start, length);
+            pinnable.emplace(parts.pinned, start, length);
         } else {
-            cache.count_registration(memory, +1);
+            counted_in = &parts.memory;
+            counted_in->count_registration(memory, +1);
         }
+    }
+    // Before the driver has started, all memory is pageable.
+    copy_memh(plugin_state& plugin, const void* address, size_t length)
+        : memh(address, length), early(std::make_unique<early_pin>(plugin, *this))
+    {
     }
     ~copy_memh()
     {
-        if (!pinnable) {
-            cache.count_registration(memory, -1);
+        if (counted_in != nullptr) {
+            counted_in->count_registration(memory, -1);
         }
     }
 
-    memtype_cache& cache;
+    struct early_pin final : plugin_state::early_user {
+        early_pin(plugin_state& plugin, copy_memh& owner) : plugin(plugin), owner(owner)
+        {
+            plugin.add(*this);
+        }
+        ~early_pin() { plugin.remove(*this); }
+        void join(core& parts) override
+        {
+            owner.pinnable.emplace(parts.pinned, owner.start, owner.length);
+        }
+
+        plugin_state& plugin;
+        copy_memh& owner;
+    };
+
+    memtype_cache* counted_in = nullptr;
     std::optional<pins::registration> pinnable;
+    std::unique_ptr<early_pin> early;
     memory_owner allocated; // host or shared memory
     std::unique_ptr<own_buffer> allocated_on_device;
 };
@@ -71,9 +94,10 @@ struct copy_md::entry_points {
             if (from_ucx(type) == memory_kind::pageable || (flags & UCT_MD_MEM_FLAG_FIXED) != 0) {
                 return UCS_ERR_UNSUPPORTED;
             }
+            core& parts = self.gpu_core().start();
             const device* gpu = sys_device == UCS_SYS_DEVICE_ID_UNKNOWN
-                                    ? &self.default_device
-                                    : self.parts().gpus.find(sys_device);
+                                    ? &self.default_device(parts)
+                                    : parts.gpus.find(sys_device);
             if (gpu == nullptr) {
                 throw error(UCS_ERR_NO_DEVICE,
                             format("system device %u is not a Level Zero GPU", sys_device));
@@ -81,13 +105,13 @@ struct copy_md::entry_points {
             memory_owner memory;
             std::unique_ptr<own_buffer> on_device;
             if (from_ucx(type) == memory_kind::device) {
-                on_device = std::make_unique<own_buffer>(self.parts().memory,
-                                                         allocate_for_export(*gpu, *length));
+                on_device =
+                    std::make_unique<own_buffer>(parts.memory, allocate_for_export(*gpu, *length));
             } else {
                 memory = allocate_memory(from_ucx(type), *gpu, *length);
             }
             *address = on_device ? on_device->address() : memory.get();
-            auto* made = new copy_memh(self.parts().memory, self.parts().pinned, *address, *length);
+            auto* made = new copy_memh(parts, *address, *length);
             made->allocated = std::move(memory);
             made->allocated_on_device = std::move(on_device);
             *allocated = static_cast<memh*>(made);
@@ -111,8 +135,10 @@ struct copy_md::entry_points {
                                         uct_mem_h* registered) noexcept
     {
         return guarded(name, [&] {
-            *registered = static_cast<memh*>(new copy_memh(
-                of(handle).parts().memory, of(handle).parts().pinned, address, length));
+            core* const parts = of(handle).gpu_core().find();
+            *registered = static_cast<memh*>(
+                parts != nullptr ? new copy_memh(*parts, address, length)
+                                 : new copy_memh(*of(handle).shared, address, length));
             return UCS_OK;
         });
     }
@@ -134,12 +160,16 @@ struct copy_md::entry_points {
                                      abi::mem_attr* attributes) noexcept
     {
         return guarded(name, [&] {
+            core* const parts = of(handle).gpu_core().find();
+            if (parts == nullptr) {
+                return ucp_habits::not_our_memory;
+            }
             const auto address = reinterpret_cast<uintptr_t>(pointer);
-            const allocation memory = of(handle).parts().memory.verify_span(address, length);
+            const allocation memory = parts->memory.verify_span(address, length);
             if (memory.where.kind == memory_kind::pageable) {
                 return ucp_habits::not_our_memory;
             }
-            of(handle).describe(memory, address, *attributes);
+            of(handle).describe(*parts, memory, address, *attributes);
             return UCS_OK;
         });
     }
@@ -173,21 +203,42 @@ struct copy_md::entry_points {
 };
 
 copy_md::copy_md(abi::component& owner, const md_settings& config)
-    : md(owner, entry_points::table),
-      default_device(
-          pick_device("UCX_ZE_COPY_DEVICE_ORDINAL", config.device_ordinal, parts().gpus.tiles())),
-      dmabufs_(parts().exports, parts().probed, config.dmabuf != 0)
+    : md(owner, entry_points::table), device_ordinal_(config.device_ordinal),
+      dmabufs_(config.dmabuf != 0)
 {
+    listed_device(); // says at once if the setting is wrong
 }
 
-void copy_md::describe(const allocation& memory, uintptr_t address, abi::mem_attr& attributes)
+const device& copy_md::default_device(const core& parts) const
+{
+    return pick_device("UCX_ZE_COPY_DEVICE_ORDINAL", device_ordinal_, parts.gpus.tiles());
+}
+
+abi::tl_device copy_md::listed_device() const
+{
+    abi::tl_device listed{{}, UCT_DEVICE_TYPE_ACC, UCS_SYS_DEVICE_ID_UNKNOWN};
+    if (const core* parts = gpu_core().find()) {
+        default_device(*parts).name.copy(listed.name, sizeof(listed.name) - 1);
+        listed.sys_device = default_device(*parts).sys_device;
+        return listed;
+    }
+    const expected_gpu gpu = expect_gpu(device_ordinal_);
+    gpu.name.copy(listed.name, sizeof(listed.name) - 1);
+    if (gpu.pci) {
+        ucs_topo_find_device_by_bus_id_and_user_value(&*gpu.pci, gpu.tile, &listed.sys_device);
+    }
+    return listed;
+}
+
+void copy_md::describe(core& parts, const allocation& memory, uintptr_t address,
+                       abi::mem_attr& attributes)
 {
     attributes.mem_type = to_ucx(memory.where.kind);
     if (ucp_habits::is_detecting(attributes)) {
         if (ucp_habits::must_take_for_device_memory(memory.where)) {
             attributes.mem_type = UCS_MEMORY_TYPE_ZE_DEVICE;
         }
-        if (attributes.mem_type == UCS_MEMORY_TYPE_ZE_DEVICE && !dmabufs_.covers(memory)) {
+        if (attributes.mem_type == UCS_MEMORY_TYPE_ZE_DEVICE && !dmabufs_.covers(parts, memory)) {
             attributes.mem_flags &= ~ucp_habits::offered_to_network_cards;
         }
     }
@@ -200,8 +251,9 @@ void copy_md::describe(const allocation& memory, uintptr_t address, abi::mem_att
 
     constexpr uint64_t dmabuf_fields =
         UCT_MD_MEM_ATTR_FIELD_DMABUF_FD | UCT_MD_MEM_ATTR_FIELD_DMABUF_OFFSET;
-    const std::optional<dmabuf> exported =
-        (attributes.field_mask & dmabuf_fields) != 0 ? dmabufs_.export_plain(memory) : std::nullopt;
+    const std::optional<dmabuf> exported = (attributes.field_mask & dmabuf_fields) != 0
+                                               ? dmabufs_.export_plain(parts, memory)
+                                               : std::nullopt;
     if (!exported) {
         return;
     }

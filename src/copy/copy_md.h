@@ -20,13 +20,17 @@ public:
     static abi::component make_component();
 
     // The one that UCX lists, and that allocations go to unless another is asked for.
-    const device& default_device;
+    const device& default_device(const core& parts) const;
+    // The same for UCX's list, which it needs whether or not the driver has started.
+    abi::tl_device listed_device() const;
 
 private:
     struct entry_points;
 
-    void describe(const allocation& memory, uintptr_t address, abi::mem_attr& attributes);
+    void describe(core& parts, const allocation& memory, uintptr_t address,
+                  abi::mem_attr& attributes);
 
+    const unsigned device_ordinal_;
     dmabuf_offer dmabufs_;
 };
 

@@ -19,7 +19,7 @@ message answer(message_type type, uint64_t lease)
 }
 
 void grant(channel& to, const message& request, const allocation& memory, dmabuf exported,
-           uint8_t flags = 0, uint32_t epoch = 0)
+           uint8_t flags = 0, uint32_t epoch = UINT32_MAX)
 {
     to.send({.type = message_type::grant,
              .flags = flags,
@@ -32,6 +32,11 @@ void grant(channel& to, const message& request, const allocation& memory, dmabuf
              .object_size = exported.size,
              .offset = exported.offset},
             std::move(exported.fd));
+}
+
+bool overlaps(const allocation& memory, uintptr_t start, size_t length)
+{
+    return memory.base < start + length && start < memory.end();
 }
 
 void log_fallback(counters& stats, const error& failure)
@@ -101,9 +106,13 @@ void exporter::describe_range(packed_key& key, allocation part, size_t length,
     }
 }
 
-packed_key exporter::pack(exportable_range& registered, uintptr_t start, size_t length)
+packed_key exporter::pack(exportable_range& registered, uintptr_t start, size_t length,
+                          bool is_revocable)
 {
-    packed_key key{.epoch = epoch_, .process_id = shared_.process_id, .start = start};
+    packed_key key{.epoch = epoch_,
+                   .process_id = shared_.process_id,
+                   .start = start,
+                   .is_revocable = is_revocable ? 1U : 0U};
     // A host that was told to treat host or shared memory as device memory asks for keys to it.
     const allocation first = shared_.memory.verify(start);
     if (length == 0 || first.where.kind == memory_kind::pinned ||
@@ -138,25 +147,60 @@ void exporter::withdraw(const exportable_range& registered, bool invalidate)
     }
     // Advance the epoch, so that an invalidated key cannot use an import made later.
     ++epoch_;
-    const auto is_affected = [&registered](const lease& lent) {
-        return lent.memory.base < registered.start + registered.length &&
-               registered.start < lent.memory.end();
-    };
     for (lease_list* list : {&leaving_, &lent_}) {
         for (auto next = list->begin(); next != list->end();) {
-            if (const auto lent = next++; is_affected(*lent)) {
+            if (const auto lent = next++;
+                overlaps(lent->memory, registered.start, registered.length)) {
                 withdraw_lease(lent, message_type::revoke);
             }
         }
     }
-    const auto all_gone = [&] {
-        return std::ranges::none_of(
-            leaving_, [&](const lease& lent) { return lent.is_revoked && is_affected(lent); });
-    };
-    if (!released_.wait_for(lock, from_seconds(shared_.config.timeout), all_gone)) {
-        ucs_warn("ze_ipc: invalidating a key waits for a peer that is paused, or whose copy hangs");
-        released_.wait(lock, all_gone);
+    // A worker is blocked meanwhile. A peer that runs needs a tenth of a second at most.
+    constexpr auto patience = std::chrono::milliseconds(500);
+    for (client* silent : await_releases(lock, registered.start, registered.length, patience)) {
+        cut_off(*silent);
     }
+    lock.unlock();
+    relays_.finish_started();
+}
+
+// Waits for the revoked leases on a range, but not again for a peer that has let one wait run out.
+// Returns those who still hold one.
+std::set<exporter::client*> exporter::await_releases(std::unique_lock<std::mutex>& lock,
+                                                     uintptr_t start, size_t length,
+                                                     steady::duration limit)
+{
+    std::set<client*> holders;
+    released_.wait_for(lock, limit, [&] {
+        holders.clear();
+        for (const lease& lent : leaving_) {
+            if (lent.is_revoked && overlaps(lent.memory, start, length)) {
+                holders.insert(lent.holder);
+            }
+        }
+        return std::ranges::all_of(holders, &client::is_silent);
+    });
+    for (client* holder : holders) {
+        holder->is_silent = true;
+    }
+    return holders;
+}
+
+// When it resumes, its copies under way fail, and no other starts without a new lease.
+void exporter::cut_off(client& silent)
+{
+    ucs_diag("ze_ipc: a peer that does not answer loses its leases");
+    if (silent.connection) {
+        (*silent.connection)->oldest_valid_epoch = epoch_.load();
+    }
+    std::erase_if(silent.leases, [this](const auto& entry) {
+        const bool is_void = entry.second->epoch < epoch_;
+        if (is_void) {
+            withdraw_lease(entry.second, message_type::revoke);
+            forget(entry.second);
+        }
+        return is_void;
+    });
 }
 
 void exporter::withdraw_lease(lease_list::iterator lent, message_type how)
@@ -188,6 +232,12 @@ void exporter::on_free(const allocation& freed)
     std::for_each(first, last, [this](const auto& entry) {
         withdraw_lease(entry.second, message_type::revoke);
     });
+}
+
+void exporter::await_release(uintptr_t base)
+{
+    std::unique_lock lock(mutex_);
+    await_releases(lock, base, 1, std::chrono::seconds(1));
 }
 
 std::shared_ptr<channel> exporter::on_accepted(file_descriptor socket)
@@ -229,6 +279,7 @@ void exporter::release(channel& from, uint64_t lease_id)
 {
     std::unique_lock lock(mutex_);
     client& holder = clients_.at(from.id);
+    holder.is_silent = false;
     if (const auto lent = holder.leases.extract(lease_id)) {
         forget(lent.mapped());
         return;
@@ -242,6 +293,10 @@ void exporter::on_message(channel& from, const message& content, file_descriptor
 {
     try {
         switch (content.type) {
+        case message_type::hello:
+            return on_hello(from, attached);
+        case message_type::confirm:
+            return answer_confirm(from, content);
         case message_type::fetch:
             return answer_fetch(from, content);
         case message_type::probe:
@@ -305,6 +360,37 @@ std::optional<allocation> exporter::leased_memory(uint64_t client_id, uint64_t l
     const auto& leases = clients_.at(client_id).leases;
     const auto found = leases.find(lease_id);
     return found != leases.end() ? std::optional(found->second->memory) : std::nullopt;
+}
+
+// No lease may go to an importer that could not be cut off.
+void exporter::on_hello(channel& from, const file_descriptor& page)
+{
+    try {
+        const std::lock_guard lock(mutex_);
+        clients_.at(from.id).connection.emplace(page);
+    } catch (const error& failure) {
+        log_fallback(shared_.stats, failure);
+        sockets_.drop(from);
+    }
+}
+
+void exporter::answer_confirm(channel& from, const message& request)
+{
+    constexpr const char* remapped =
+        "the key's memory has been freed or remapped since it was packed";
+    message last = request;
+    last.address += request.size - 1;
+    memory_named_by(from, last);
+    packed_key now{.start = request.address};
+    try {
+        describe_range(now, memory_named_by(from, request), request.size, nullptr);
+    } catch (const error&) {
+        throw error(UCS_ERR_REJECTED, remapped);
+    }
+    if (now.digest != request.buffer_id) {
+        throw error(UCS_ERR_REJECTED, remapped);
+    }
+    from.send(answer(message_type::checked, request.lease));
 }
 
 void exporter::answer_probe(channel& from, const message& request)
@@ -382,8 +468,9 @@ void exporter::lend(channel& to, const message& request, const allocation& memor
         !shared_.memory.is_recorded(memory)) {
         throw error(UCS_ERR_REJECTED, "the key's memory is no longer registered");
     }
-    grant(to, request, memory, std::move(exported), flags, epoch_);
-    const auto lent = lent_.insert(lent_.end(), {&holder, request.lease, memory});
+    grant(to, request, memory, std::move(exported),
+          flags | (memory.is_virtual ? message::is_virtual : 0), epoch_);
+    const auto lent = lent_.insert(lent_.end(), {&holder, request.lease, memory, epoch_});
     holder.leases.emplace(lent->id, lent);
     by_buffer_id_.emplace(memory.buffer_id, lent);
     shared_.stats.count(counter_id::exports);

@@ -41,8 +41,10 @@ public:
 
     // Never fails: memory that cannot be shared gets a key that says so, and the importer takes
     // another route.
-    packed_key pack(exportable_range& registered, uintptr_t start, size_t length);
-    // With `invalidate`, returns only when every importer has let go of the range, or died.
+    packed_key pack(exportable_range& registered, uintptr_t start, size_t length,
+                    bool is_revocable);
+    // With `invalidate`, returns when every importer has let go of the range, has died, or has been
+    // cut off for not answering.
     void withdraw(const exportable_range& registered, bool invalidate);
 
     // From a worker's progress.
@@ -54,12 +56,15 @@ private:
         client* holder;
         uint64_t id;
         allocation memory;
+        uint32_t epoch;
         bool is_leaving = false; // evicted or revoked, and not yet released
         bool is_revoked = false;
     };
     using lease_list = std::list<lease>;
     struct client {
         std::shared_ptr<channel> link;
+        std::optional<shared_page<connection_page>> connection;
+        bool is_silent = false; // it has let a wait run out, and released nothing since
         std::unordered_map<uint64_t, lease_list::iterator> leases;
         // By lease. Only for the sockets' thread, and freed without the lock.
         std::unordered_map<uint64_t, std::shared_ptr<const own_buffer>> test_buffers;
@@ -79,6 +84,8 @@ private:
     bool is_authorised(const message& request) const;
     allocation memory_named_by(channel& from, const message& request);
     std::optional<allocation> leased_memory(uint64_t client_id, uint64_t lease_id) const;
+    void on_hello(channel& from, const file_descriptor& page);
+    void answer_confirm(channel& from, const message& request);
     void answer_fetch(channel& from, const message& request);
     void answer_probe(channel& from, const message& request);
     void answer_check(channel& from, const message& request);
@@ -88,8 +95,12 @@ private:
               uint8_t flags);
     void withdraw_lease(lease_list::iterator lent, message_type how);
     void forget(lease_list::iterator lent);
+    std::set<client*> await_releases(std::unique_lock<std::mutex>& lock, uintptr_t start,
+                                     size_t length, steady::duration limit);
+    void cut_off(client& silent);
 
     void on_free(const allocation& freed) override;
+    void await_release(uintptr_t base) override;
     std::shared_ptr<channel> on_accepted(file_descriptor socket) override;
     void on_message(channel& from, const message& content, file_descriptor attached) override;
     void on_ended(channel& ended) override;

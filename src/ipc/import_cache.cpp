@@ -6,7 +6,7 @@
 namespace ucxze::ipc
 {
 
-uint64_t digest_of(const lease_uses& uses)
+uint64_t digest_of(std::span<const lease_use> uses)
 {
     uint64_t digest = 0;
     for (const lease_use& each : uses) {
@@ -24,7 +24,7 @@ bool import_cache::use_at(const packed_key& key, uintptr_t address, lease_uses& 
     entry& cached = *std::prev(next)->second;
     // A key from before an invalidation has to show its token again.
     if (cached.process_id != key.process_id || address >= cached.held->end() ||
-        cached.held->epoch > key.epoch) {
+        cached.held->epoch > key.epoch || cached.held->is_cut_off()) {
         return false;
     }
     uses.emplace_back(cached.held);

@@ -13,7 +13,7 @@ namespace ucxze::ipc
 struct lease_use {
     explicit lease_use(const std::shared_ptr<lease>& used)
         : id(used->id), end(used->end()), buffer_id(used->buffer_id), where(used->where()),
-          is_relayed(used->is_relayed), held(used)
+          is_relayed(used->is_relayed), is_virtual(used->is_virtual), held(used)
     {
     }
 
@@ -22,12 +22,14 @@ struct lease_use {
     uint64_t buffer_id;
     place where;
     bool is_relayed;
+    bool is_virtual;
+    relay* through = nullptr; // which the lease keeps
     std::weak_ptr<lease> held;
 };
 using lease_uses = std::vector<lease_use>;
 
 // As a key has it for the same allocations.
-uint64_t digest_of(const lease_uses& uses);
+uint64_t digest_of(std::span<const lease_use> uses);
 
 class import_cache
 {

@@ -69,9 +69,9 @@ lease_uses importer::acquire(import_job job)
             "the key's memory has been freed or remapped since it was packed");
     }
     try {
-        for (const lease_use& each : uses) {
-            if (const auto held = each.is_relayed ? each.held.lock() : nullptr) {
-                attach_relay(lock, job, *held);
+        for (lease_use& each : uses) {
+            if (each.is_relayed || job.wants_relay) {
+                attach_relay(lock, job, each);
             }
         }
     } catch (...) {
@@ -93,22 +93,42 @@ void importer::check_peer(const packed_key& key)
     peers_.channel_to(key.process_id);
 }
 
-void importer::acquire_later(const packed_key& key, const device* near, outcome_handler done)
+void importer::acquire_later(const packed_key& key, const device* near, bool wants_relay,
+                             outcome_handler done)
 {
     import_job job = job_for(key, near);
     job.waits_for_paused_peer = true;
-    keep_trying(job, steady::now() + from_seconds(shared_.config.timeout), std::move(done));
+    job.wants_relay = wants_relay;
+    keep_trying([this, job] { return acquire(job); },
+                steady::now() + from_seconds(shared_.config.timeout), std::move(done));
+}
+
+void importer::confirm_later(const packed_key& key, outcome_handler done)
+{
+    import_job job = job_for(key, nullptr);
+    job.waits_for_paused_peer = true;
+    const auto confirm = [this, job] {
+        std::unique_lock lock(mutex_);
+        peers_.ask(lock, job,
+                   {.type = message_type::confirm,
+                    .address = job.key.start,
+                    .size = job.key.length,
+                    .buffer_id = job.key.digest});
+        return lease_uses{};
+    };
+    keep_trying(confirm, steady::now() + from_seconds(shared_.config.timeout), std::move(done));
 }
 
 // A task for each attempt, since a fork or an exit waits for the one under way.
-void importer::keep_trying(const import_job& job, steady::time_point deadline, outcome_handler done)
+void importer::keep_trying(std::function<lease_uses()> attempt, steady::time_point deadline,
+                           outcome_handler done)
 {
-    service_.post([this, job, deadline, done = std::move(done)] {
+    service_.post([this, attempt = std::move(attempt), deadline, done = std::move(done)] {
         try {
-            done(acquire(job), UCS_OK, "");
+            done(attempt(), UCS_OK, "");
         } catch (const peer_error& failure) {
             if (failure.status == UCS_ERR_ENDPOINT_TIMEOUT && steady::now() < deadline) {
-                return keep_trying(job, deadline, done);
+                return keep_trying(attempt, deadline, done);
             }
             done({}, failure.status, failure.what());
         } catch (const error& failure) {
@@ -147,15 +167,17 @@ lease_uses importer::fetch_range(std::unique_lock<std::mutex>& lock, const impor
 }
 
 void importer::attach_relay(std::unique_lock<std::mutex>& lock, const import_job& job,
-                            lease& relayed)
+                            lease_use& use)
 {
-    if (relayed.has_relay()) {
+    const std::shared_ptr<lease> relayed = use.held.lock();
+    if (!relayed || relayed->kept_relay) {
+        use.through = relayed ? relayed->kept_relay.get() : nullptr;
         return;
     }
     const std::shared_ptr<peer_path> path = peers_.path_for(job);
     if (!path->relay) {
-        file_descriptor file = shared_page::make_file();
-        auto page = std::make_unique<shared_page>(file);
+        file_descriptor file = shared_page<relay_page>::make_file();
+        auto page = std::make_unique<shared_page<relay_page>>(file);
         const message question{.type = message_type::open_relay, .address = job.key.start};
         const auto window = peers_.ask(lock, job, question, std::move(file)).granted;
         // Meanwhile, the peer may have ended, or another thread have opened one.
@@ -167,9 +189,10 @@ void importer::attach_relay(std::unique_lock<std::mutex>& lock, const import_job
                                                          std::move(page), window);
         }
     }
-    if (!relayed.has_relay()) {
-        relayed.through = path->relay;
+    if (!relayed->kept_relay) {
+        relayed->kept_relay = path->relay;
     }
+    use.through = relayed->kept_relay.get();
 }
 
 // An import can succeed and show garbage, as it does across a bad PCIe path.

@@ -31,9 +31,9 @@ public:
 private:
     ipc_iface(const arguments& opened, const iface_settings& config)
         : iface(transport::ipc, operations(), opened, config.max_cmd_lists, config.max_poll),
-          gpu_(static_cast<const ipc_md*>(opened.domain)->peers->default_device),
-          exports_(static_cast<const ipc_md*>(opened.domain)->peers->exports),
-          overrides_{config.overhead, config.latency, config.bandwidth}
+          peers_(*static_cast<const ipc_md*>(opened.domain)->peers), overrides_{config.overhead,
+                                                                                config.latency,
+                                                                                config.bandwidth}
     {
     }
 
@@ -51,13 +51,14 @@ private:
     {
         ep& self = ep::of(handle);
         return guarded(self.owner.name(), [&] {
-            copy_request request;
-            if (!self.owner.classify(request, Way, iov, count)) {
+            if (length_of(iov, count) == 0) {
                 return UCS_OK;
             }
             if (key == UCT_INVALID_RKEY || key == 0) {
                 throw error(UCS_ERR_INVALID_PARAM, "an operation needs an unpacked remote key");
             }
+            copy_request request;
+            self.owner.classify(request, Way, iov, count);
             try {
                 return static_cast<ipc_iface&>(self.owner)
                     .post(self, Way, request, *reinterpret_cast<rkey*>(key), remote, completion);
@@ -75,10 +76,11 @@ private:
     ucs_status_t post(ep& on, direction way, copy_request& first, const rkey& key,
                       uintptr_t address, uct_completion_t* completion)
     {
-        std::vector<copy_request> others = cut_at_mappings(first, way, key, address, core_.memory);
+        std::vector<copy_request> others =
+            cut_at_mappings(first, way, key, address, parts().memory);
         expect_more_posts();
         const auto is_in_progress = [&](copy_request& part) {
-            return work().post(on.queue, std::move(part), completion_for(completion)) ==
+            return work().post(on.queue(), std::move(part), completion_for(completion)) ==
                    UCS_INPROGRESS;
         };
         int in_progress = is_in_progress(first) ? 1 : 0;
@@ -89,7 +91,12 @@ private:
         return in_progress > 0 ? UCS_INPROGRESS : UCS_OK;
     }
 
-    void serve_peers() override { exports_.progress(); }
+    void serve_peers() override
+    {
+        if (exchange::sides* const sides = peers_.find_made()) {
+            sides->exports.progress();
+        }
+    }
 
     void describe(uct_iface_attr_t& attributes) const override
     {
@@ -101,18 +108,23 @@ private:
 
     std::optional<route_cost> estimate(question asked) const override
     {
-        // The caller does not say which devices it means. Ranks on a node of several use one each.
-        const device* last = core_.gpus.tiles().back();
-        const device& theirs = last != &gpu_ ? *last : *core_.gpus.tiles().front();
+        const device* ours = nullptr;
+        const device* theirs = nullptr;
+        if (const exchange::sides* const sides = peers_.find()) {
+            // The caller does not say which devices it means. Ranks on a node of several use one
+            // each.
+            const std::vector<const device*>& tiles = sides->parts.gpus.tiles();
+            ours = &sides->default_device;
+            theirs = tiles.back() != ours ? tiles.back() : tiles.front();
+        }
         asked.remote = memory_kind::device;
-        const route_cost cost = cost_between(asked, gpu_, theirs);
+        const route_cost cost = cost_between(asked, ours, theirs);
         return route_cost{or_default(overrides_.overhead, cost.overhead),
                           or_default(overrides_.latency, cost.latency),
                           or_default(overrides_.bandwidth, cost.bandwidth)};
     }
 
-    const device& gpu_;
-    exporter& exports_;
+    exchange& peers_;
     const route_cost overrides_;
 };
 

@@ -29,10 +29,10 @@ ipc_memh& memh_of(uct_mem_h handle)
     return static_cast<ipc_memh&>(*static_cast<memh*>(handle));
 }
 
-ipc_resources resources_of(core& parts)
+ipc_resources resources_of(core& parts, uint64_t process_id)
 {
-    return {parts.for_transfers(), parts.process_id, parts.fds,    parts.releases,
-            parts.memory,          parts.exports,    parts.imports};
+    return {parts.for_transfers(), process_id,    parts.fds,    parts.releases,
+            parts.memory,          parts.exports, parts.imports};
 }
 
 std::vector<const device*> root_devices(const node& gpus)
@@ -75,7 +75,9 @@ ucs_status_t deregister(abi::md* handle, const abi::mem_dereg_params* params) no
     return guarded(name, [&] {
         const dereg_request request(*params);
         const std::unique_ptr<ipc_memh> registered(&memh_of(request.handle));
-        md_of(handle).peers->exports.withdraw(registered->range, request.invalidates);
+        if (exchange::sides* const sides = md_of(handle).peers->find_made()) {
+            sides->exports.withdraw(registered->range, request.invalidates);
+        }
         if (request.invalidates && request.completion != nullptr) {
             complete(*request.completion, UCS_OK);
         }
@@ -83,18 +85,31 @@ ucs_status_t deregister(abi::md* handle, const abi::mem_dereg_params* params) no
     });
 }
 
+packed_key key_for(ipc_md& domain, ipc_memh& registered, const void* address, size_t length,
+                   const abi::mkey_pack_params& params)
+{
+    const uintptr_t start =
+        address != nullptr ? reinterpret_cast<uintptr_t>(address) : registered.start;
+    const size_t bytes = address != nullptr ? length : registered.length;
+    if (!registered.covers(start, bytes)) {
+        throw error(UCS_ERR_INVALID_ADDR, "a key's range must lie within its registration");
+    }
+    const bool is_revocable = (params.field_mask & abi::mkey_pack_params::field_flags) != 0 &&
+                              (params.flags & abi::mkey_pack_params::flag_invalidate_rma) != 0;
+    exchange::sides* const sides = domain.peers->find();
+    return sides != nullptr ? sides->exports.pack(registered.range, start, bytes, is_revocable)
+                            : packed_key{}.sealed();
+}
+
 ucs_status_t pack_key(abi::md* handle, uct_mem_h memory, void* address, size_t length,
-                      const abi::mkey_pack_params* /*params*/, void* packed) noexcept
+                      const abi::mkey_pack_params* params, void* packed) noexcept
 {
     return guarded(name, [&] {
-        ipc_memh& registered = memh_of(memory);
-        const uintptr_t start =
-            address != nullptr ? reinterpret_cast<uintptr_t>(address) : registered.start;
-        const size_t bytes = address != nullptr ? length : registered.length;
-        if (!registered.covers(start, bytes)) {
-            throw error(UCS_ERR_INVALID_ADDR, "a key's range must lie within its registration");
-        }
-        const packed_key key = md_of(handle).peers->exports.pack(registered.range, start, bytes);
+        // ucx_perftest packs a key for host memory that it has not registered with us.
+        const packed_key key =
+            memory != UCT_MEM_HANDLE_NULL
+                ? key_for(md_of(handle), memh_of(memory), address, length, *params)
+                : packed_key{}.sealed();
         std::memcpy(packed, &key, sizeof(key));
         return UCS_OK;
     });
@@ -110,11 +125,19 @@ ucs_status_t unpack_key(abi::component* /*owner*/, const void* packed,
             throw error(UCS_ERR_INVALID_PARAM,
                         "a key can be unpacked only while a memory domain is open");
         }
-        core& parts = *peers->core;
-        const auto fall_back = [&parts](const std::exception& failure) {
-            parts.stats.fall_back(
-                counter_id::fallback_ipc,
-                format("ze_ipc: a peer's buffer is reached by a slower route: %s", failure.what()));
+        exchange::sides* sides = peers->find();
+        // A process that has no use for a GPU does not start the driver for a peer's sake.
+        if (sides == nullptr && ucp_habits::is_unpacking(*params)) {
+            return ucp_habits::take_another_route;
+        }
+        const auto fall_back = [&sides](const std::exception& failure) {
+            const std::string message =
+                format("ze_ipc: a peer's buffer is reached by a slower route: %s", failure.what());
+            if (sides != nullptr) {
+                sides->parts.stats.fall_back(counter_id::fallback_ipc, message);
+            } else {
+                ucs_diag("%s", message.c_str());
+            }
             return ucp_habits::take_another_route;
         };
         try {
@@ -122,10 +145,10 @@ ucs_status_t unpack_key(abi::component* /*owner*/, const void* packed,
             if (key.length == 0) {
                 return ucp_habits::take_another_route; // its owner has said why
             }
-            const bool has_device =
-                (params->field_mask & abi::rkey_unpack_params::field_sys_device) != 0;
-            auto* made = new rkey(peers->imports, key,
-                                  has_device ? parts.gpus.find(params->sys_device) : nullptr);
+            sides = &peers->start();
+            const ucs_sys_device_t near = ucp_habits::device_of_message(*params);
+            auto* made = new rkey(sides->imports, key, sides->parts.gpus.find(near),
+                                  near != UCS_SYS_DEVICE_ID_UNKNOWN);
             *unpacked = reinterpret_cast<uct_rkey_t>(made);
             *handle = nullptr;
             return UCS_OK;
@@ -187,12 +210,25 @@ ucs_config_global_list_entry_t setting_table()
 
 } // namespace
 
-exchange::exchange(const ipc_settings& config)
-    : default_device(md::pick_device("UCX_ZE_IPC_DEVICE_ORDINAL", config.device_ordinal,
-                                     root_devices(core->gpus))),
-      exports(resources_of(*core), config),
-      imports(std::make_shared<importer>(resources_of(*core), config, default_device))
+exchange::sides::sides(core& parts, uint64_t process_id, const ipc_settings& config)
+    : parts(parts),
+      default_device(md::pick_device("UCX_ZE_IPC_DEVICE_ORDINAL", config.device_ordinal,
+                                     root_devices(parts.gpus))),
+      exports(resources_of(parts, process_id), config),
+      imports(std::make_shared<importer>(resources_of(parts, process_id), config, default_device))
 {
+}
+
+exchange::exchange(const ipc_settings& config) : socket_dir_(config.socket_dir), config_(config)
+{
+    config_.socket_dir = socket_dir_.data();
+    find();
+}
+
+exchange::sides& exchange::start()
+{
+    return sides_.get(
+        [this] { return sides(plugin_->gpu_core.start(), plugin_->process_id(), config_); });
 }
 
 ipc_md::ipc_md(abi::component& owner, const ipc_settings& config) : md(owner, table), peers(config)

@@ -9,12 +9,15 @@
 namespace ucxze::ipc
 {
 
-lease::lease(const ipc_resources& shared, std::shared_ptr<channel> exporter, const message& grant,
-             file_descriptor fd, const place& where)
+lease::lease(const ipc_resources& shared, std::shared_ptr<channel> exporter,
+             connection_state connection, const message& grant, file_descriptor fd,
+             const place& where)
     : id(grant.lease), base(grant.address), size(grant.size), buffer_id(grant.buffer_id),
-      epoch(grant.epoch),
-      is_relayed((grant.flags & message::relayed) != 0), notice_{shared.releases,
-                                                                 std::move(exporter), grant.lease}
+      epoch(grant.epoch), is_relayed((grant.flags & message::relayed) != 0),
+      is_virtual((grant.flags & message::is_virtual) != 0), notice_{shared.releases,
+                                                                    std::move(exporter),
+                                                                    grant.lease},
+      connection_(std::move(connection))
 {
     ucs_debug("ze_ipc: leasing a peer's %zu bytes at 0x%" PRIxPTR " on %s%s", size, base,
               where.owner->name.c_str(),
@@ -56,12 +59,12 @@ lease::notice::~notice()
         [to = exporter, lease = id] { to->send({.type = message_type::release, .lease = lease}); });
 }
 
-void lease::describe(buffer& side, uintptr_t address, size_t bytes) const
+void lease::describe(buffer& side, uintptr_t address, size_t bytes, relay* through) const
 {
     side.set(memory_, address, bytes);
-    side.through = through.get();
+    side.through = through;
     side.lease_id = id;
-    if (on_device_) {
+    if (on_device_ && through == nullptr) {
         const size_t offset = offset_ + (address - base);
         side.address = on_device_->base + offset;
         side.mapped = on_cpu_ ? on_cpu_->base + offset : nullptr;

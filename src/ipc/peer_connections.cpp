@@ -53,6 +53,7 @@ peer_connections::peer& peer_connections::connect(uint64_t process_id)
         return known->second;
     }
     std::shared_ptr<channel> link;
+    connection_state connection;
     try {
         file_descriptor socket = socket_server::connect({process_id, ""});
         if (!socket && !socket_dir_.empty()) {
@@ -61,7 +62,10 @@ peer_connections::peer& peer_connections::connect(uint64_t process_id)
         if (!socket) {
             throw peer_error::gone();
         }
+        file_descriptor page = shared_page<connection_page>::make_file();
+        connection = std::make_shared<shared_page<connection_page>>(page);
         link = sockets_.add(std::move(socket));
+        link->send({.type = message_type::hello}, std::move(page));
     } catch (const error& failure) {
         throw peer_error(failure.status(), failure.what());
     }
@@ -69,6 +73,7 @@ peer_connections::peer& peer_connections::connect(uint64_t process_id)
     peer& added = peers_[process_id];
     added.process_id = process_id;
     added.link = link;
+    added.connection = connection;
     by_channel_[link->id] = &added;
     return added;
 }
@@ -129,7 +134,8 @@ void peer_connections::take_answer(peer& from, request& asked, const message& co
         throw error(UCS_ERR_UNREACHABLE,
                     format("the peer could not export it: %s", content.reason.data()));
     }
-    if ((content.type == message_type::checked) != (asked.type == message_type::check)) {
+    if ((content.type == message_type::checked) !=
+        (asked.type == message_type::check || asked.type == message_type::confirm)) {
         throw error(UCS_ERR_UNREACHABLE, "the peer answered another question");
     }
     asked.result.flags = content.flags;
@@ -140,8 +146,9 @@ void peer_connections::take_answer(peer& from, request& asked, const message& co
     grant.flags = (asked.offered & message::same_process) != 0
                       ? message::same_process
                       : content.flags & (asked.offered | message::relayed);
-    asked.result.granted =
-        std::make_shared<lease>(shared_, from.link, grant, std::move(attached), asked.where);
+    grant.flags |= content.flags & message::is_virtual;
+    asked.result.granted = std::make_shared<lease>(shared_, from.link, from.connection, grant,
+                                                   std::move(attached), asked.where);
     if (asked.type == message_type::fetch && !asked.is_given_up) {
         cache_.insert(from.process_id, asked.result.granted);
     }

@@ -34,6 +34,7 @@ struct import_job {
     // Otherwise a peer that has let one question go unanswered is not asked again until it answers.
     bool waits_for_paused_peer = false;
     bool takes_compressed = false;
+    bool wants_relay = false; // whether or not the memory needs one
 };
 
 // What is known of the way between one card of a peer's and one of ours.
@@ -76,6 +77,7 @@ private:
     struct peer {
         uint64_t process_id;
         std::shared_ptr<channel> link;
+        connection_state connection;
         std::map<uint64_t, std::shared_ptr<request>> requests;
         unsigned overdue = 0;
         // By its card and ours.

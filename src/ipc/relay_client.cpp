@@ -23,7 +23,8 @@ uint64_t units_of(relay::slot reserved)
 
 } // namespace
 
-relay_client::relay_client(std::shared_ptr<channel> exporter, std::unique_ptr<shared_page> page,
+relay_client::relay_client(std::shared_ptr<channel> exporter,
+                           std::unique_ptr<shared_page<relay_page>> page,
                            std::shared_ptr<const lease> window)
     : exporter_(std::move(exporter)), page_(std::move(page)), window_(std::move(window))
 {

@@ -12,7 +12,7 @@ namespace ucxze::ipc
 class relay_client final : public relay
 {
 public:
-    relay_client(std::shared_ptr<channel> exporter, std::unique_ptr<shared_page> page,
+    relay_client(std::shared_ptr<channel> exporter, std::unique_ptr<shared_page<relay_page>> page,
                  std::shared_ptr<const lease> window);
 
     std::optional<slot> reserve(size_t bytes) override;
@@ -27,7 +27,7 @@ private:
     void ring_if_unattended();
 
     const std::shared_ptr<channel> exporter_;
-    const std::unique_ptr<shared_page> page_;
+    const std::unique_ptr<shared_page<relay_page>> page_;
     const std::shared_ptr<const lease> window_;
     std::atomic<bool> has_ended_{false};
 

@@ -23,7 +23,7 @@ struct relay_server::port {
     const uint64_t client;
     const uint64_t lease;
     const std::shared_ptr<const own_buffer> window;
-    const shared_page page;
+    const shared_page<relay_page> page;
     uint64_t copying = 0; // a bit for each request
     bool is_closed = false;
 };
@@ -88,6 +88,16 @@ void relay_server::close(uint64_t client, std::optional<uint64_t> window_lease)
     }
     state_->ports.remove_if([](const port& each) { return each.is_closed && each.copying == 0; });
     is_open_ = !state_->ports.empty();
+}
+
+void relay_server::finish_started()
+{
+    const std::lock_guard lock(mutex_);
+    while (state_ && !state_->copies.is_overdue() &&
+           std::ranges::any_of(state_->ports, &port::copying)) {
+        state_->copies.begin_call();
+        finish_copies();
+    }
 }
 
 void relay_server::answer_doorbell()

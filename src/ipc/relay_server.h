@@ -30,6 +30,9 @@ public:
     // One relay of a client's or, without a lease, all. Waits for their copies under way.
     void close(uint64_t client, std::optional<uint64_t> window_lease = std::nullopt);
 
+    // Waits for the copies under way.
+    void finish_started();
+
     // From any worker's progress.
     void progress()
     {

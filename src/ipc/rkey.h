@@ -9,16 +9,19 @@ namespace ucxze::ipc
 class rkey
 {
 public:
-    // May wait for the peer: see importer::acquire().
-    rkey(const std::shared_ptr<importer>& imports, const packed_key& key, const device* near);
+    // May wait for the peer: see importer::acquire(). The owner leaves the memory of a key for one
+    // message alone until that has arrived.
+    rkey(const std::shared_ptr<importer>& imports, const packed_key& key, const device* near,
+         bool is_for_one_message);
 
     // Throws unless the key covers the range.
     void check_range(uintptr_t address, size_t bytes) const;
 
     // Describes the start of a range as a local buffer, and returns how many of the bytes one
-    // mapping holds. Never waits: if the lease was revoked, the buffer is pending until the peer
-    // has been asked again. Throws a peer_error if the peer has ended.
-    size_t locate(buffer& side, uintptr_t address, size_t bytes) const;
+    // mapping holds. Never waits: the buffer is pending until the peer has been asked, if the lease
+    // was revoked or if the range is virtual and so may have been mapped anew.
+    // Throws a peer_error if the peer has ended.
+    size_t locate(buffer& side, direction way, uintptr_t address, size_t bytes) const;
 
 private:
     struct leases;

@@ -29,6 +29,9 @@ struct packed_key {
     uint64_t length = 0; // zero if the memory cannot be shared
     uint64_t digest = 0; // of the buffer ids of the allocations in the range, in order
     device_uuid device{};
+    // The owner may invalidate it. A peer that is paused then could not be stopped from writing,
+    // so its puts go through the relay.
+    uint64_t is_revocable = 0;
     uint64_t checksum = 0;
 
     // Returns the key with its checksum.
@@ -41,6 +44,8 @@ static_assert(std::has_unique_object_representations_v<packed_key>);
 
 enum class message_type : uint8_t {
     // From an importer.
+    hello,      // comes first, with the fd of a connection_page
+    confirm,    // asks whether the `size` bytes at `address` still have the digest `buffer_id`
     fetch,      // asks for the allocation at `address`
     probe,      // asks for test data, made from `buffer_id`, on that allocation's device
     check,      // asks whether the test buffer leased as `object` now holds the data of `buffer_id`
@@ -63,6 +68,7 @@ struct message {
     static constexpr uint8_t compressed = 8;   // the importer could open such a buffer; this is one
     static constexpr uint8_t relayed = 16;     // the grant has no fd: the memory needs a relay
     static constexpr uint8_t wrong_data = 32;  // in the test buffer
+    static constexpr uint8_t is_virtual = 64;  // the granted range may be mapped anew, unannounced
 
     uint8_t version = wire_version;
     message_type type{};
@@ -89,6 +95,11 @@ struct message {
     static std::optional<message> parse(std::span<const std::byte> bytes);
 };
 static_assert(std::has_unique_object_representations_v<message>);
+
+// What an importer has to know before it has read its messages.
+struct connection_page {
+    std::atomic<uint32_t> oldest_valid_epoch; // of its leases
+};
 
 // Memory that an importer shares with an exporter, for the requests of one relay. The window has as
 // many units as there are requests, and each request starts at the unit of its own index.

@@ -12,7 +12,7 @@ src_libucx_perftest_ze_la_LDFLAGS = \
 EXTRA_DIST += src/tools/perftest.map
 
 bin_PROGRAMS += src/tools/ucx_ze_info
-src_tools_ucx_ze_info_LDADD = src/libze.la src/tools/libperftest_gpus.la -lucp -luct -lucs
+src_tools_ucx_ze_info_LDADD = src/libze.la src/tools/libperftest_gpus.la -lze_loader -lucp -luct -lucs
 src_tools_ucx_ze_info_SOURCES = \
     src/tools/info/check.cpp src/tools/info/check.h \
     src/tools/info/main.cpp \

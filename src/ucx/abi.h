@@ -86,6 +86,9 @@ struct mem_dereg_params {
 struct mkey_pack_params {
     uint64_t field_mask;
     unsigned flags;
+
+    static constexpr uint64_t field_flags = bit(0);
+    static constexpr unsigned flag_invalidate_rma = 1;
 };
 
 // uct_rkey_unpack_params_t
@@ -263,11 +266,11 @@ extern "C" {
 extern ucs_class_t uct_base_iface_t_class;
 extern ucs_class_t uct_base_ep_t_class;
 extern ucs_config_field_t uct_iface_config_table[];
+extern ucs_list_link_t uct_components_list;
 
 void uct_component_register(component*);
 void uct_tl_register(component*, tl*);
 ucs_status_t uct_md_query_single_md_resource(component*, uct_md_resource_desc_t**, unsigned*);
-ucs_status_t uct_md_query_empty_md_resource(uct_md_resource_desc_t**, unsigned*);
 void uct_md_base_md_query(md_attr*);
 ucs_status_t uct_single_device_resource(md*, const char* name, uct_device_type_t, ucs_sys_device_t,
                                         tl_device**, unsigned* count);

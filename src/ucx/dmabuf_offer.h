@@ -4,7 +4,7 @@
 // dma-buf. A refusal then fails the transfer, so the first answer has to hold.
 #pragma once
 
-#include "base/engine/probes.h"
+#include "base/core.h"
 
 namespace ucxze
 {
@@ -12,22 +12,15 @@ namespace ucxze
 class dmabuf_offer
 {
 public:
-    dmabuf_offer(dmabuf_exports& exports, probes& probed, bool is_enabled)
-        : is_enabled(is_enabled), exports_(exports), probed_(probed)
-    {
-    }
+    explicit dmabuf_offer(bool is_enabled) : is_enabled(is_enabled) {}
 
-    bool covers(const allocation& memory);
+    bool covers(core& parts, const allocation& memory);
     // Empty unless the memory is known to be plain.
-    std::optional<dmabuf> export_plain(const allocation& memory);
+    std::optional<dmabuf> export_plain(core& parts, const allocation& memory) const;
 
     const bool is_enabled;
 
 private:
-    compression await_compression(const device& gpu);
-
-    dmabuf_exports& exports_;
-    probes& probed_;
     std::once_flag looked_for_card_;
     bool has_card_ = false;
     // The buffer ids of allocations that were tried, which are odd; less one where the answer was

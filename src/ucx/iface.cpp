@@ -1,5 +1,6 @@
 #include "ucx/iface.h"
 
+#include <sys/eventfd.h>
 #include <ucs/sys/uid.h>
 #include <unistd.h>
 
@@ -30,7 +31,16 @@ ucs_status_t write_address(void* packed, const Value& value)
 iface_address new_address(const abi::md& domain)
 {
     static std::atomic<uint32_t> instances;
-    return {static_cast<const md&>(domain).parts().process_id, instances++, getpid()};
+    return {static_cast<const md&>(domain).shared->process_id(), instances++, getpid()};
+}
+
+// What estimates assume until the driver has started, and of a peer's GPU where there is none.
+const device& typical_gpu()
+{
+    static const auto& driver = *new ze_driver{};
+    static const auto& gpu = *new device{
+        .driver = &driver, .name = {}, .model = {}, .pci = {}, .groups = {queue_group{0, 1}}};
+    return gpu;
 }
 
 } // namespace
@@ -49,11 +59,16 @@ completion completion_for(uct_completion_t* counted)
 }
 
 ep::ep(iface& owner, const iface_address& peer)
-    : abi::base_ep{{&owner.super}}, owner(owner), peer(peer),
-      queue(owner.work().open_queue(peer.process_id == owner.address_.process_id
-                                        ? "this process"
-                                        : format("peer process %d", peer.pid)))
+    : abi::base_ep{{&owner.super}}, owner(owner), peer(peer)
 {
+}
+
+ep_queue& ep::open_queue()
+{
+    const bool is_local = peer.process_id == owner.address_.process_id;
+    queue_ =
+        &owner.work().open_queue(is_local ? "this process" : format("peer process %d", peer.pid));
+    return *queue_;
 }
 
 ep::~ep()
@@ -61,7 +76,9 @@ ep::~ep()
     if (failure_ != UCS_OK) {
         ucs_callbackq_remove_oneshot(&owner.worker_->progress_q, this, returning<1>{}, nullptr);
     }
-    owner.work().close_queue(queue);
+    if (queue_ != nullptr) {
+        owner.work().close_queue(*queue_);
+    }
 }
 
 void ep::report_failure(ucs_status_t status)
@@ -194,7 +211,7 @@ struct iface::entry_points {
         unsigned count = 0;
         with(handle, [&count](iface& self) {
             self.serve_peers();
-            count = self.work().has_work() ? self.progress() : 0;
+            count = self.work_ && self.work_->has_work() ? self.progress() : 0;
             return UCS_OK;
         });
         return count;
@@ -235,23 +252,28 @@ uct_iface_ops_t iface::common_ops()
     ops.ep_pending_purge = nothing_to_do;
     ops.ep_flush = [](uct_ep_h handle, unsigned, uct_completion_t* completion) noexcept {
         return calls::with(handle->iface, [&](iface& self) {
-            return self.work().flush(&ep::of(handle).queue, completion_for(completion));
+            ep_queue* const queue = ep::of(handle).queue_;
+            return queue != nullptr ? self.work_->flush(queue, completion_for(completion)) : UCS_OK;
         });
     };
     ops.iface_flush = [](uct_iface_h handle, unsigned, uct_completion_t* completion) noexcept {
         return calls::with(handle, [&](iface& self) {
-            return self.work().flush(nullptr, completion_for(completion));
+            return self.work_ ? self.work_->flush(nullptr, completion_for(completion)) : UCS_OK;
         });
     };
     ops.ep_fence = [](uct_ep_h handle, unsigned) noexcept {
         return calls::with(handle->iface, [&](iface& self) {
-            self.work().fence(&ep::of(handle).queue);
+            if (ep_queue* const queue = ep::of(handle).queue_) {
+                self.work_->fence(queue);
+            }
             return UCS_OK;
         });
     };
     ops.iface_fence = [](uct_iface_h handle, unsigned) noexcept {
         return calls::with(handle, [](iface& self) {
-            self.work().fence(nullptr);
+            if (self.work_) {
+                self.work_->fence(nullptr);
+            }
             return UCS_OK;
         });
     };
@@ -262,12 +284,15 @@ uct_iface_ops_t iface::common_ops()
     ops.iface_progress = calls::progress;
     ops.iface_event_fd_get = [](uct_iface_h handle, int* fd) noexcept {
         return calls::with(handle, [fd](iface& self) {
-            *fd = self.work().event_fd();
+            *fd = self.event_fd();
             return UCS_OK;
         });
     };
     ops.iface_event_arm = [](uct_iface_h handle, unsigned) noexcept {
-        return calls::with(handle, [](iface& self) { return self.work().arm(); });
+        return calls::with(handle, [](iface& self) {
+            self.was_armed_early_ = !self.work_;
+            return self.work_ ? self.work_->arm(self.event_fd()) : UCS_OK;
+        });
     };
     ops.iface_close = calls::close;
     ops.iface_query = calls::query;
@@ -284,10 +309,12 @@ uct_iface_ops_t iface::common_ops()
 iface::iface(transport which, const uct_iface_ops_t& ops, const arguments& opened,
              size_t most_batches, size_t most_callbacks)
     : abi::base_iface{}, serves_ucp(ucp_habits::is_opening(*opened.params)),
-      core_(static_cast<md*>(opened.domain)->parts()), address_(new_address(*opened.domain)),
-      transport_(which), worker_(opened.worker), most_callbacks_(most_callbacks),
-      work_(std::make_unique<scheduler>(which, core_.for_transfers(), most_batches))
+      address_(new_address(*opened.domain)), transport_(which), worker_(opened.worker),
+      most_batches_(most_batches), most_callbacks_(most_callbacks)
 {
+    if (has_gpu()) {
+        start_work(); // so that a failure shows here
+    }
     int initialised_levels = 1;
     const ucs_status_t status = abi::uct_base_iface_t_init(
         this, &abi::uct_base_iface_t_class, &initialised_levels, &ops, &entry_points::internal,
@@ -299,15 +326,34 @@ iface::iface(transport which, const uct_iface_ops_t& ops, const arguments& opene
 
 iface::~iface()
 {
-    const bool is_drained = !process_life::is_forked_child() && work_->drain();
+    const bool can_work = work_ && !process_life::is_forked_child();
+    const bool is_drained = !work_ || (can_work && work_->drain());
     // UCP closes its interfaces last, when its requests can no longer take a callback.
-    while (!serves_ucp && !process_life::is_forked_child() && work_->deliver_one()) {
+    while (!serves_ucp && can_work && work_->deliver_one()) {
     }
     if (!is_drained) {
         abandon(std::move(work_));
     }
     ucs_class_call_cleanup_chain(&abi::uct_base_iface_t_class, static_cast<abi::base_iface*>(this),
                                  -1);
+}
+
+scheduler& iface::start_work()
+{
+    core_ = &plugin_->gpu_core.start();
+    work_ = std::make_unique<scheduler>(transport_, core_->for_transfers(), most_batches_);
+    if (was_armed_early_) {
+        work_->arm(event_fd());
+    }
+    return *work_;
+}
+
+int iface::event_fd()
+{
+    if (!event_fd_) {
+        event_fd_ = file_descriptor(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC), "eventfd");
+    }
+    return event_fd_.get();
 }
 
 unsigned iface::progress()
@@ -327,13 +373,14 @@ unsigned iface::progress()
     return ended;
 }
 
-void iface::classify(buffer& side, uintptr_t address, size_t bytes, const memh* registered) const
+void iface::classify(buffer& side, uintptr_t address, size_t bytes, const memh* registered)
 {
-    if (registered != nullptr && registered->covers(address, bytes) &&
-        registered->memory.contains(address, bytes)) {
+    // A virtual range may be mapped anew under its registration.
+    if (registered != nullptr && !registered->memory.is_virtual &&
+        registered->covers(address, bytes) && registered->memory.contains(address, bytes)) {
         return side.set(registered->memory, address, bytes);
     }
-    const allocation memory = core_.memory.verify_span(address, bytes);
+    const allocation memory = parts().memory.verify_span(address, bytes);
     if (!memory.contains(address, bytes)) {
         throw error(UCS_ERR_INVALID_ADDR,
                     format("%zu bytes at 0x%" PRIxPTR
@@ -343,13 +390,18 @@ void iface::classify(buffer& side, uintptr_t address, size_t bytes, const memh* 
     side.set(memory, address, bytes);
 }
 
-bool iface::classify(copy_request& request, direction way, const uct_iov_t* iov, size_t count) const
+size_t iface::length_of(const uct_iov_t* iov, size_t count)
 {
     if (count > 1 || (count == 1 && iov->count > 1 && iov->stride != iov->length)) {
         throw error(UCS_ERR_INVALID_PARAM,
                     "an operation takes one contiguous buffer (max_iov is 1)");
     }
-    request.bytes = count == 0 ? 0 : iov->length * iov->count;
+    return count == 0 ? 0 : iov->length * iov->count;
+}
+
+bool iface::classify(copy_request& request, direction way, const uct_iov_t* iov, size_t count)
+{
+    request.bytes = length_of(iov, count);
     if (request.bytes > 0) {
         classify(request.local(way), reinterpret_cast<uintptr_t>(iov->buffer), request.bytes,
                  static_cast<const memh*>(iov->memh));
@@ -357,17 +409,18 @@ bool iface::classify(copy_request& request, direction way, const uct_iov_t* iov,
     return request.bytes > 0;
 }
 
-route_cost iface::cost_between(const question& asked, const device& local_gpu,
-                               const device& remote_gpu) const
+route_cost iface::cost_between(const question& asked, const device* local_gpu,
+                               const device* remote_gpu) const
 {
-    place from = place::of(asked.local, local_gpu);
-    place to = place::of(asked.remote, remote_gpu);
+    place from = place::of(asked.local, local_gpu != nullptr ? *local_gpu : typical_gpu());
+    place to = place::of(asked.remote, remote_gpu != nullptr ? *remote_gpu : typical_gpu());
     if (asked.way == direction::get) {
         std::swap(from, to);
     }
     const route_facts facts{.peers_reach = true,
-                            .cpu_mapped = asked.is_short && core_.probed.may_map(remote_gpu)};
-    return cost_of(choose_route(from, to, 1, facts, core_.config), core_.config);
+                            .cpu_mapped = asked.is_short && remote_gpu != nullptr &&
+                                          plugin_->gpu_core.find()->probed.may_map(*remote_gpu)};
+    return cost_of(choose_route(from, to, 1, facts, plugin_->config), plugin_->config);
 }
 
 } // namespace ucxze

@@ -36,11 +36,18 @@ public:
     // Calls the interface's error handler from the worker's next progress, once.
     void report_failure(ucs_status_t status);
 
+    // Made on first use, as the interface's work is.
+    ep_queue& queue() { return queue_ != nullptr ? *queue_ : open_queue(); }
+
     iface& owner;
     const iface_address peer;
-    ep_queue& queue;
 
 private:
+    friend class iface;
+
+    ep_queue& open_queue();
+
+    ep_queue* queue_ = nullptr;
     ucs_status_t failure_ = UCS_OK;
 };
 
@@ -67,13 +74,23 @@ public:
     static uct_iface_ops_t common_ops();
 
     const char* name() const { return name_of(transport_); }
-    scheduler& work() const { return *work_; }
+    // Until it is true, there is only host memory, and no operation is outstanding.
+    bool has_gpu() { return work_ || plugin_->gpu_core.find() != nullptr; }
+    // Each of these starts the driver.
+    core& parts()
+    {
+        work();
+        return *core_;
+    }
+    scheduler& work() { return work_ ? *work_ : start_work(); }
+
+    // Of a zero-copy operation. Throws unless it has one contiguous buffer, or none.
+    static size_t length_of(const uct_iov_t* iov, size_t count);
 
     // Describes a buffer of this process. Throws if it overruns its allocation.
-    void classify(buffer& side, uintptr_t address, size_t bytes,
-                  const memh* registered = nullptr) const;
+    void classify(buffer& side, uintptr_t address, size_t bytes, const memh* registered = nullptr);
     // Sets the length and the local side of a zero-copy operation. False if it has no bytes.
-    bool classify(copy_request& request, direction way, const uct_iov_t* iov, size_t count) const;
+    bool classify(copy_request& request, direction way, const uct_iov_t* iov, size_t count);
 
     const bool serves_ucp;
 
@@ -98,8 +115,9 @@ protected:
     virtual std::optional<route_cost> estimate(question asked) const = 0;
 
     // The cost of the route between two kinds of memory, on these devices if they are on one.
-    route_cost cost_between(const question& asked, const device& local_gpu,
-                            const device& remote_gpu) const;
+    // Both are null until the driver has started.
+    route_cost cost_between(const question& asked, const device* local_gpu,
+                            const device* remote_gpu) const;
 
     // For a moment after this, progress may leave the engines alone: see ucp_habits::post_stream.
     void expect_more_posts()
@@ -109,19 +127,24 @@ protected:
         }
     }
 
-    core& core_;
+    const shared_instance<plugin_state> plugin_;
     const iface_address address_;
 
 private:
     friend class ep;
     struct entry_points;
 
+    scheduler& start_work();
+    int event_fd();
     unsigned progress();
 
     const transport transport_;
     uct_worker_h worker_;
+    const size_t most_batches_;
     const size_t most_callbacks_;
-    const shared_instance<plugin_state> plugin_;
+    file_descriptor event_fd_; // made on first use
+    bool was_armed_early_ = false;
+    core* core_ = nullptr;
     std::unique_ptr<scheduler> work_;
     ucp_habits::post_stream posts_;
     unsigned callback_depth_ = 0;

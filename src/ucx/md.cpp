@@ -14,15 +14,6 @@ namespace
 constexpr ucs_memory_type_t ucx_types[] = {UCS_MEMORY_TYPE_HOST, UCS_MEMORY_TYPE_ZE_HOST,
                                            UCS_MEMORY_TYPE_ZE_DEVICE, UCS_MEMORY_TYPE_ZE_MANAGED};
 
-ucs_status_t query_md_resources(abi::component* component, uct_md_resource_desc_t** resources,
-                                unsigned* count) noexcept
-{
-    const ucs_status_t found =
-        guarded(component->name, [] { return node::has_gpu() ? UCS_OK : UCS_ERR_NO_DEVICE; });
-    return found == UCS_OK ? abi::uct_md_query_single_md_resource(component, resources, count)
-                           : abi::uct_md_query_empty_md_resource(resources, count);
-}
-
 } // namespace
 
 ucs_memory_type_t to_ucx(memory_kind kind)
@@ -64,7 +55,7 @@ abi::component make_component(const char* name, const ucs_config_global_list_ent
 {
     abi::component made{};
     std::snprintf(made.name, sizeof(made.name), "%s", name);
-    made.query_md_resources = query_md_resources;
+    made.query_md_resources = abi::uct_md_query_single_md_resource;
     made.cm_open = unsupported;
     made.rkey_ptr = unsupported;
     made.rkey_compare = abi::uct_base_rkey_compare;

@@ -58,7 +58,7 @@ class md : public abi::md
 public:
     md(abi::component& owner, const abi::md_ops& table) : abi::md{&table, &owner} {}
 
-    core& parts() const { return *shared->core; }
+    lazy_core& gpu_core() const { return shared->gpu_core; }
 
     // The device with that number among `candidates`, or the first after one message.
     static const device& pick_device(const char* variable, unsigned ordinal,
@@ -77,7 +77,8 @@ ucs_status_t open_md(abi::component* owner, const char* /*name*/, const void* co
     });
 }
 
-// A component with one memory domain where there is a GPU and none elsewhere, and its transport.
+// A component with one memory domain, also where there is no GPU: UCP needs a ze_copy of its own to
+// choose a protocol for a peer's device memory.
 // The caller adds md_open and the remote key functions.
 abi::component make_component(const char* name, const ucs_config_global_list_entry_t& md_settings);
 void register_component(abi::component& component, abi::tl& transport);

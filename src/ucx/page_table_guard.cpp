@@ -2,8 +2,7 @@
 
 #include "base/util/log.h"
 #include "ucx/abi.h"
-
-#include <dlfcn.h>
+#include "ucx/ucx_library.h"
 
 extern "C" {
 #include <ucs/datastruct/pgtable.h>
@@ -67,7 +66,7 @@ void install()
 {
     constexpr const char* name = "ucs_pgtable_search_range";
     const ucs_status_t status = abi::ucm_bistro_patch(
-        dlsym(RTLD_DEFAULT, name), reinterpret_cast<void*>(search_range), name, nullptr, nullptr);
+        ucx_library::symbol(name), reinterpret_cast<void*>(search_range), name, nullptr, nullptr);
     if (status != UCS_OK) {
         ucs_warn("ucx-ze: UCX's registration cache may hang on a device's first allocation, and "
                  "could not be guarded: %s; set UCX_RCACHE_ENABLE=n",

@@ -28,6 +28,18 @@ inline bool is_comparing_lanes(const abi::perf_attr& perf)
     return (perf.field_mask & abi::perf_attr::field_path_bandwidth) != 0;
 }
 
+// Only UCP names a device when it unpacks a key, though that may be the unknown one.
+inline bool is_unpacking(const abi::rkey_unpack_params& params)
+{
+    return (params.field_mask & abi::rkey_unpack_params::field_sys_device) != 0;
+}
+
+// It knows the device only for a rendezvous, whose key serves one message.
+inline ucs_sys_device_t device_of_message(const abi::rkey_unpack_params& params)
+{
+    return is_unpacking(params) ? params.sys_device : UCS_SYS_DEVICE_ID_UNKNOWN;
+}
+
 // ---- Memory types
 
 // UCP uses memcpy on pinned and shared memory, and leaves only device memory to us. So it is told

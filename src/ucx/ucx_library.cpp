@@ -1,15 +1,14 @@
 #include "ucx/ucx_library.h"
 
 #include "base/util/error.h"
+#include "base/util/loaded_objects.h"
 #include "ucx/abi.h"
 
 #include <dlfcn.h>
-#include <link.h>
 #include <uct/api/version.h>
 
 #include <cstring>
 #include <string_view>
-#include <vector>
 
 namespace ucxze::ucx_library
 {
@@ -26,20 +25,9 @@ bool is_library(std::string_view path, std::string_view name)
 
 std::vector<dl_phdr_info> loaded_copies(std::string_view name)
 {
-    struct search {
-        std::string_view name;
-        std::vector<dl_phdr_info> found;
-    } wanted{name, {}};
-    dl_iterate_phdr(
-        [](dl_phdr_info* library, size_t, void* argument) {
-            auto& self = *static_cast<search*>(argument);
-            if (is_library(library->dlpi_name, self.name)) {
-                self.found.push_back(*library);
-            }
-            return 0;
-        },
-        &wanted);
-    return wanted.found;
+    std::vector<dl_phdr_info> found = loaded_objects();
+    std::erase_if(found, [name](const auto& each) { return !is_library(each.dlpi_name, name); });
+    return found;
 }
 
 std::string path_of(const void* symbol)
@@ -48,54 +36,106 @@ std::string path_of(const void* symbol)
     return dladdr(symbol, &info) != 0 && info.dli_fname != nullptr ? info.dli_fname : "";
 }
 
-// Only libucp states a version, and a program that uses UCT alone has not loaded it.
-std::string version_beside(const std::string& libuct)
+// Where symbols are looked up: as the dynamic loader does for us, or in one copy of UCX.
+void* libuct = RTLD_DEFAULT;
+void* libucp = RTLD_DEFAULT;
+
+std::string libucs_of(void* handle)
 {
-    void* opened = nullptr;
-    void* symbol = dlsym(RTLD_DEFAULT, "ucp_get_version");
-    if (symbol == nullptr) {
-        std::string libucp = libuct;
-        libucp.replace(libucp.rfind("libuct"), std::strlen("libuct"), "libucp");
-        const std::vector<dl_phdr_info> loaded = loaded_copies("libucp");
-        opened = dlopen(loaded.empty() ? libucp.c_str() : loaded.front().dlpi_name,
-                        RTLD_LAZY | RTLD_NODELETE);
-        symbol = opened != nullptr ? dlsym(opened, "ucp_get_version") : nullptr;
+    return path_of(dlsym(handle, "ucs_load_modules"));
+}
+
+// Null if no such library stands on that libucs.
+void* copy_above(const std::string& libucs, std::string_view name)
+{
+    for (const dl_phdr_info& copy : loaded_copies(name)) {
+        if (void* const handle = handle_of(copy); handle && libucs_of(handle) == libucs) {
+            return handle;
+        }
     }
-    if (symbol == nullptr) {
+    return nullptr;
+}
+
+void rebind_to(void* handle)
+{
+    const auto in_that_copy = [handle](const char* name) {
+        const std::string_view prefix = std::string_view(name).substr(0, 4);
+        const bool is_ucx = prefix == "ucs_" || prefix == "uct_" || prefix == "ucm_";
+        return is_ucx ? dlsym(handle, name) : nullptr;
+    };
+    for (const dl_phdr_info& object : loaded_objects()) {
+        if (holds_address(object, &libuct) || is_library(object.dlpi_name, "libucx_ze_core")) {
+            rebind_imports(object, in_that_copy);
+        }
+    }
+}
+
+// A program that uses UCT alone has not loaded it.
+void* find_libucp(std::string libuct_path)
+{
+    if (libuct == RTLD_DEFAULT && dlsym(RTLD_DEFAULT, "ucp_get_version") != nullptr) {
+        return RTLD_DEFAULT;
+    }
+    if (void* const loaded = copy_above(libucs_of(libuct), "libucp")) {
+        return loaded;
+    }
+    libuct_path.replace(libuct_path.rfind("libuct"), std::strlen("libuct"), "libucp");
+    return dlopen(libuct_path.c_str(), RTLD_LAZY | RTLD_NODELETE);
+}
+
+// Only libucp states one.
+std::string version()
+{
+    void* const function = dlsym(libucp, "ucp_get_version");
+    if (function == nullptr) {
         return "of unknown version";
     }
     unsigned major = 0;
     unsigned minor = 0;
     unsigned release = 0;
-    reinterpret_cast<void (*)(unsigned*, unsigned*, unsigned*)>(symbol)(&major, &minor, &release);
+    reinterpret_cast<void (*)(unsigned*, unsigned*, unsigned*)>(function)(&major, &minor, &release);
     return format("%u.%u", major, minor);
 }
 
 } // namespace
 
-std::string mismatch()
+void* symbol(const char* name)
 {
-    const std::string bound = path_of(reinterpret_cast<const void*>(&abi::uct_component_register));
-    for (const dl_phdr_info& copy : loaded_copies("libuct")) {
-        if (bound != copy.dlpi_name) {
-            return format("it is linked with %s, but this process also has %s; rebuild it with "
-                          "--with-ucx=DIR naming the UCX that the program uses",
-                          bound.c_str(), copy.dlpi_name);
-        }
+    return dlsym(std::string_view(name).starts_with("ucp_") ? libucp : libuct, name);
+}
+
+std::string bind_to(const void* caller)
+{
+    static std::string served;
+    const std::string libucs = path_of(caller);
+    if (!served.empty()) {
+        return format("it serves one copy of UCX in a process, which is %s, and so %s takes GPU "
+                      "memory for host memory; have all libraries use one UCX",
+                      served.c_str(), libucs.c_str());
     }
+    libuct = libucs_of(RTLD_DEFAULT) == libucs ? RTLD_DEFAULT : copy_above(libucs, "libuct");
+    const std::string bound = path_of(symbol("uct_component_register"));
+    libucp = find_libucp(bound);
     const std::string built_for = format("%d.%d", UCT_VERNO_MAJOR, UCT_VERNO_MINOR);
-    if (const std::string found = version_beside(bound); found != built_for) {
+    if (const std::string found = version(); found != built_for) {
         return format("it needs UCX %s, but %s is UCX %s", built_for.c_str(), bound.c_str(),
                       found.c_str());
     }
-    if (abi::uct_base_iface_t_class.size != sizeof(abi::base_iface) ||
-        abi::uct_base_ep_t_class.size != sizeof(abi::base_ep)) {
+    if (libuct != RTLD_DEFAULT) {
+        rebind_to(libuct);
+    }
+    const auto size_of = [](const char* name) {
+        return static_cast<const ucs_class_t*>(symbol(name))->size;
+    };
+    const size_t iface_size = size_of("uct_base_iface_t_class");
+    const size_t ep_size = size_of("uct_base_ep_t_class");
+    if (iface_size != sizeof(abi::base_iface) || ep_size != sizeof(abi::base_ep)) {
         return format("the interfaces of %s have %zu bytes and its endpoints %zu, not %zu and %zu; "
                       "use a UCX %s built without --enable-stats",
-                      bound.c_str(), abi::uct_base_iface_t_class.size,
-                      abi::uct_base_ep_t_class.size, sizeof(abi::base_iface), sizeof(abi::base_ep),
-                      built_for.c_str());
+                      bound.c_str(), iface_size, ep_size, sizeof(abi::base_iface),
+                      sizeof(abi::base_ep), built_for.c_str());
     }
+    served = libucs;
     return "";
 }
 
@@ -107,7 +147,8 @@ bool is_in_ucp(const void* function)
 bool ucp_holds_text(std::string_view text)
 {
     for (const dl_phdr_info& library : loaded_copies("libucp")) {
-        for (int i = 0; i < library.dlpi_phnum; ++i) {
+        const bool is_served = holds_address(library, symbol("ucp_init_version"));
+        for (int i = 0; is_served && i < library.dlpi_phnum; ++i) {
             const auto& segment = library.dlpi_phdr[i];
             const auto* start = reinterpret_cast<const void*>(library.dlpi_addr + segment.p_vaddr);
             if (segment.p_type == PT_LOAD && segment.p_flags == PF_R &&

@@ -6,8 +6,12 @@
 namespace ucxze::ucx_library
 {
 
-// Why our declarations of UCX's private layouts do not fit it, with the remedy; empty if they do.
-std::string mismatch();
+// Binds the plugin and the core to the UCX whose libucs holds `caller`, which need not be the one
+// that they were linked with. Returns why it cannot be served, with the remedy, or nothing.
+std::string bind_to(const void* caller);
+
+// Of that UCX. Null if it has none.
+void* symbol(const char* name);
 
 // Whether a function is UCP's own.
 bool is_in_ucp(const void* function);

@@ -1,4 +1,5 @@
-// Makes UCP ask us about every buffer, for as long as this object lasts.
+// Makes UCP ask us about every buffer, for as long as this object lasts. It is made when the driver
+// starts.
 //
 // UCP takes a miss in UCX's global memtype cache for host memory, and an empty cache for leave to
 // send inline. Hooks cannot fill that cache: they miss what was allocated before UCX loaded, or

@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/uio.h>
+#include <ucs/vfs/base/vfs_obj.h>
 #include <unistd.h>
 
 namespace ucxze::test
@@ -38,9 +39,14 @@ struct region {
 class fake_card
 {
 public:
-    fake_card() { open_tcp_ = std::exchange(tcp().md_open, open); }
+    fake_card()
+    {
+        open_tcp_ = std::exchange(tcp().md_open, open);
+        ucs_vfs_obj_add_dir(nullptr, this, "uct/component/ib/memory_domain/card");
+    }
     ~fake_card()
     {
+        ucs_vfs_obj_remove(this);
         tcp().md_open = open_tcp_;
         EXPECT_EQ(std::exchange(refusals_, 0), 0) << "UCP had device memory and no dma-buf for it";
     }

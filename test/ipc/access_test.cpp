@@ -264,6 +264,7 @@ TEST_F(ipc_access, fuzzed_requests_get_no_fd_without_the_token_and_cost_the_owne
     // Probes that overlap leave a few more test buffers in the owner's pool.
     wait_until(
         "the owner's fds to close", [&] { return owners_fds() <= fds + 4; }, 10s);
+    pair_->owner.call([](site&) { take_messages("no page came with the request"); });
     expect_service();
 }
 
@@ -317,7 +318,7 @@ ucs_status_t ipc_access::through_mock(const app_buffer& local,
         listener.reset();
         message question = importer->receive().content();
         for (; question.type != message_type::fetch; question = importer->receive().content()) {
-            if (question.type != message_type::release) {
+            if (question.type != message_type::release && question.type != message_type::hello) {
                 change_probe(question);
                 const packet verdict = owner.ask(question);
                 importer->send(verdict);

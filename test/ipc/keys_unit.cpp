@@ -53,8 +53,8 @@ protected:
         const ipc_resources shared{
             parts->for_transfers(), 1, parts->fds, parts->releases, parts->memory, parts->exports,
             parts->imports};
-        const auto made =
-            std::make_shared<lease>(shared, link_, grant, file_descriptor(), place::memory_of(gpu));
+        const auto made = std::make_shared<lease>(shared, link_, connection, grant,
+                                                  file_descriptor(), place::memory_of(gpu));
         cache.insert(peer, made);
         cache.release({lease_use(made)});
         return made;
@@ -69,6 +69,8 @@ protected:
         return key;
     }
 
+    const connection_state connection =
+        std::make_shared<shared_page<connection_page>>(shared_page<connection_page>::make_file());
     import_cache cache{{.count = 2, .bytes = SIZE_MAX}, parts->stats};
 
 private:

@@ -1,13 +1,15 @@
 // Peers that die or are paused, copies that never end, and keys that are invalidated.
+#include "test/support/fixtures/rig.h"
 #include "test/support/fixtures/two_cards.h"
 
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <thread>
-
 #include <atomic>
+#include <csignal>
 #include <future>
+#include <random>
+#include <thread>
 
 namespace ucxze::test
 {
@@ -236,19 +238,183 @@ TEST_F(ipc_peers, invalidation_waits_for_a_copy_under_way_and_then_the_key_is_de
     EXPECT_HOLDS(here.buffer(shared), seed);
 }
 
-TEST_F(ipc_peers, invalidation_waits_for_a_paused_importer_until_it_resumes_or_dies)
+TEST_F(ipc_peers, invalidation_cuts_off_a_paused_importer_whose_other_keys_then_still_work)
 {
     site here;
     remote_site importer;
-    for (const bool dies : {false, true}) {
+    const offer kept = here.share({first_card, unpooled});
+    importer.call([=](site& there) { there.hold(kept); });
+    expect_within(1s, [&] {
         const offer shared = here.share({first_card, unpooled});
-        importer.call([=](site& there) { there.fetch(shared); });
+        importer.call([=](site& there) { there.hold(shared); });
         importer.peer.process().pause();
-        expect_invalidation_to_wait_for(
-            here, shared, [&] { dies ? importer.peer.kill() : importer.peer.process().resume(); });
-        here.free(shared);
-        EXPECT_EQ(simulator()->live().retained_bytes, 0);
+        const duration delay = time_of([&] { here.invalidate(shared); });
+        importer.peer.process().resume();
+        importer.call([=](site& there) {
+            EXPECT_EQ(there.uct.transfer(rma_op::put, app_buffer(ze_host, 64), there.hold(shared)),
+                      UCS_ERR_INVALID_ADDR);
+            take_messages("no longer registered");
+            EXPECT_EQ(there.fetch(kept), "copy");
+        });
+        EXPECT_HOLDS(here.buffer(shared), shared.seed);
+        return delay;
+    });
+}
+
+/// The peer is paused in the middle of its copy, and our buffer is put to another use.
+duration force_close_on_a_paused_peer(bool peer_writes)
+{
+    peer_process peer([peer_writes](peer_channel& parent) {
+        devices();
+        ucp_stack ucp(parent, with_peer_errors);
+        const app_buffer buffer(peer_writes ? pageable : ze_device, unpooled);
+        const auto start = [&] { return peer_writes ? ucp.send(buffer) : ucp.receive(buffer); };
+        ASSERT_OK(ucp.wait(start()));
+        parent.barrier();
+        held_copies stalled;
+        ucs_status_ptr_t request = start();
+        ucp.progress_until("the copy", [] { return simulator()->pending() > 0; });
+        parent.while_waiting = nullptr;
+        parent.barrier();
+        parent.barrier();
+        stalled.release();
+        EXPECT_NE(ucp.wait(request), UCS_OK);
+        ucp.force_close();
+        take_complaints();
+        parent.barrier();
+    });
+    ucp_stack ucp(peer.channel(), with_peer_errors);
+    app_buffer buffer(first_card, unpooled);
+    const auto start = [&] { return peer_writes ? ucp.receive(buffer) : ucp.send(buffer); };
+    EXPECT_OK(ucp.wait(start()));
+    peer.channel().barrier();
+    ucs_status_ptr_t request = start();
+    peer.channel().barrier();
+    peer.process().pause();
+    const duration delay = time_of([&] {
+        ucp.force_close();
+        EXPECT_NE(ucp.wait(request), UCS_OK);
+    });
+    buffer.fill();
+    peer.process().resume();
+    peer.channel().barrier();
+    peer.channel().barrier();
+    EXPECT_HOLDS(buffer, buffer.seed());
+    return delay;
+}
+
+TEST_F(ipc_peers, force_closing_on_a_paused_one_is_prompt_and_it_does_no_harm_when_it_resumes)
+{
+    for (const bool peer_writes : {false, true}) {
+        TRACE((peer_writes ? "it writes" : "it reads"));
+        expect_within(1s, [=] { return force_close_on_a_paused_peer(peer_writes); });
     }
+}
+
+TEST_F(ipc_peers, a_worker_can_be_flushed_after_a_get_from_one_that_has_died)
+{
+    ucp_sender from;
+    from.peer.kill();
+    EXPECT_NE(from.ucp.wait(from.get(from.ucp.unpack(from.packed).get())), UCS_OK);
+    const ucp_request_param_t plain{};
+    from.ucp.wait(ucp_worker_flush_nbx(from.ucp.worker(), &plain));
+    take_messages("the peer has ended");
+}
+
+TEST_F(ipc_peers, a_receive_ends_whose_sender_is_killed_with_most_of_a_message_unsent)
+{
+    constexpr size_t size = 200 * kib; // which UCP would send in eager fragments
+    const scoped_variables setting({"UCX_TCP_SNDBUF=8K", "UCX_TCP_RCVBUF=8K"});
+    peer_process peer([](peer_channel& parent) {
+        devices();
+        const ucp_stack ucp(parent, with_peer_errors);
+        const app_buffer buffer(pageable, size);
+        CHECKED(ucp.wait(ucp.send(buffer)));
+        parent.barrier();
+        parent.while_waiting = nullptr;
+        ucp.send(buffer);
+        parent.barrier();
+        pause();
+    });
+    const ucp_stack ucp(peer.channel(), with_peer_errors);
+    const app_buffer buffer(first_card, size);
+    CHECKED(ucp.wait(ucp.receive(buffer)));
+    ucs_status_ptr_t request = ucp.receive(buffer);
+    peer.channel().barrier();
+    peer.channel().barrier();
+    for (int poll = 0; poll < 1000; ++poll) {
+        ucp_worker_progress(ucp.worker());
+    }
+    peer.kill();
+    EXPECT_NE(ucp.wait(request), UCS_OK);
+}
+
+TEST_F(ipc_peers, every_matched_receive_ends_whenever_its_sender_is_killed)
+{
+    const uint64_t first_seed = number_from("TEST_FIRST_SEED", 0);
+    for (uint64_t seed = first_seed; seed < first_seed + number_from("TEST_SEEDS", 12); ++seed) {
+        std::mt19937_64 random(seed);
+        const memory_kind from = all_kinds[random() % 4];
+        const memory_kind to = from == ze_device ? all_kinds[random() % 4] : ze_device;
+        const size_t size = size_t{64} << random() % 17;
+        TRACE("seed " << seed << ": " << size << " bytes from " << from << " to " << to);
+        peer_process peer([=](peer_channel& parent) {
+            devices();
+            const ucp_stack ucp(parent, with_peer_errors);
+            const app_buffer buffer(from, size);
+            parent.send(buffer.seed());
+            while (ucp.wait(ucp_tag_send_sync_nbx(ucp.ep(), buffer.data(), size, 0,
+                                                  std::array{parameters(buffer)}.data())) ==
+                   UCS_OK) {
+            }
+        });
+        const ucp_stack ucp(peer.channel(), with_peer_errors);
+        const auto sent = peer.channel().receive<uint64_t>();
+        const app_buffer buffer(to, size);
+        std::jthread killer([&, delay = random() % 20'000 * 1us] {
+            std::this_thread::sleep_for(delay);
+            ::kill(peer.process().pid(), SIGKILL);
+        });
+        while (ucp.endpoint_error() == UCS_OK) {
+            ucs_status_ptr_t request = ucp.receive(buffer);
+            ucp.progress_until("the receive or the error", [&] {
+                return ucp.endpoint_error() != UCS_OK || !UCS_PTR_IS_PTR(request) ||
+                       ucp_request_check_status(request) != UCS_INPROGRESS;
+            });
+            if (UCS_PTR_IS_PTR(request)) {
+                ucp_request_cancel(ucp.worker(), request); // ends it only if nothing has matched
+            }
+            if (ucp.wait(request) == UCS_OK) {
+                ASSERT_HOLDS(buffer, sent);
+            }
+        }
+        killer.join();
+        peer.kill();
+        ucp_tag_recv_info_t unreceived{};
+        while (ucp_tag_probe_nb(ucp.worker(), 0, 0, 0, &unreceived) != nullptr) {
+            ucp.wait(ucp.receive(buffer));
+        }
+        take_complaints();
+    }
+}
+
+TEST_F(ipc_peers, a_card_that_is_full_during_the_first_message_gets_ze_ipc_later)
+{
+    on_two_ranks([](peer_channel& channel, int rank) {
+        conversation talk(channel, rank);
+        app_buffer buffer(first_card, unpooled);
+        set_mode(&zesim::modes::capacity, simulator()->live().device_bytes);
+        for (int round = 0; round < 5; ++round) {
+            EXPECT_EQ(talk.move(operation::tag, buffer).by_ipc, 0U);
+            buffer.fill();
+        }
+        set_mode(&zesim::modes::capacity, 1024 * mib);
+        wait_until("ze_ipc", [&] {
+            buffer.fill();
+            return talk.move(operation::tag, buffer).by_ipc == buffer.size();
+        });
+        take_messages("OUT_OF_DEVICE_MEMORY");
+    });
 }
 
 TEST_F(ipc_peers, a_transfer_whose_lease_was_revoked_waits_for_a_paused_one_and_no_call_does)

@@ -14,8 +14,9 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ["UCX_PLUGIN_PATH"]).parents[1]
 UCX = Path(shutil.which("ucx_info") or "").resolve().parents[1]
 
-# UCX's default memory hooks spin for 0.4 s at each start.
-os.environ["UCX_MEM_MMAP_HOOK_MODE"] = "reloc"
+# See quick_start() in process.h.
+if os.environ.get("ZE_ENABLE_ALT_DRIVERS", "").endswith("libze_sim.so"):
+    os.environ["UCX_MEM_MMAP_HOOK_MODE"] = "reloc"
 os.environ["UCX_NET_DEVICES"] = "lo"
 os.environ["ZESIM_ABORT_ON_VIOLATION"] = "y"
 

@@ -90,7 +90,7 @@ peer_process::peer_process(entry_point entry, const variable_list& variables,
     std::vector<std::string> command = launcher;
     command.insert(command.end(), {own_path(), std::string(peer_option)});
     variable_list all = {"GTEST_OUTPUT", "GTEST_REPEAT", "GTEST_TOTAL_SHARDS", "GTEST_SHARD_INDEX",
-                         quick_start};
+                         quick_start()};
     all.insert(all.end(), variables.begin(), variables.end());
     process_ = std::make_unique<child_process>(command, all, fds[1]);
     channel_->send(assignment{reinterpret_cast<uintptr_t>(entry) - anchor(), fresh_seed()});

@@ -248,6 +248,13 @@ process_result run_command(const std::vector<std::string>& command, const variab
     return child_process(command, variables).wait();
 }
 
+int status_of(pid_t child)
+{
+    int status = -1;
+    wait_until("the child", [&] { return waitpid(child, &status, WNOHANG) == child; });
+    return status;
+}
+
 std::string own_path()
 {
     char path[PATH_MAX];
@@ -265,6 +272,12 @@ std::vector<std::string> lines_with(const std::string& text, const std::string& 
         }
     }
     return found;
+}
+
+std::string quick_start()
+{
+    const bool is_simulated = variable("ZE_ENABLE_ALT_DRIVERS").ends_with("libze_sim.so");
+    return std::string("UCX_MEM_MMAP_HOOK_MODE") + (is_simulated ? "=reloc" : "");
 }
 
 } // namespace ucxze::test

@@ -15,8 +15,9 @@ namespace ucxze::test
 /// "NAME=value" sets a variable, and "NAME" unsets it.
 using variable_list = std::vector<std::string>;
 
-/// For a child that uses UCX, whose default memory hooks spin for 0.4 s at each start.
-constexpr const char* quick_start = "UCX_MEM_MMAP_HOOK_MODE=reloc";
+/// For a child that uses UCX, whose default memory hooks spin for 0.4 s at each start. The quick
+/// ones break Intel's compiler if it is loaded after them, so its driver keeps the default.
+std::string quick_start();
 
 /// Changes this process's environment, and so its peers', until destroyed.
 class scoped_variables
@@ -121,6 +122,9 @@ private:
 
 process_result run_command(const std::vector<std::string>& command,
                            const variable_list& variables = {});
+
+/// Waits for a forked child, and returns its status as waitpid gives it.
+int status_of(pid_t child);
 
 /// This program's file.
 std::string own_path();

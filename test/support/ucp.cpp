@@ -12,6 +12,8 @@ namespace
 
 constexpr unsigned active_message_id = 1;
 
+} // namespace
+
 ucp_request_param_t parameters(const local_span& data)
 {
     ucp_request_param_t params{};
@@ -19,10 +21,16 @@ ucp_request_param_t parameters(const local_span& data)
         params.op_attr_mask = UCP_OP_ATTR_FIELD_MEMH;
         params.memh = static_cast<ucp_mem_h>(data.memh);
     }
+    if (data.stated_type != UCS_MEMORY_TYPE_UNKNOWN) {
+        params.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMORY_TYPE;
+        params.memory_type = data.stated_type;
+    }
+    if (data.is_iov) {
+        params.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
+        params.datatype = ucp_dt_make_iov();
+    }
     return params;
 }
-
-} // namespace
 
 ucp_stack::ucp_stack(ucp_options options) : ucp_stack(nullptr, options) {}
 
@@ -39,8 +47,9 @@ ucp_stack::ucp_stack(peer_channel* channel, ucp_options options) : channel_(chan
     CHECKED(ucp_config_read(nullptr, nullptr, &config));
     const owned<ucp_config_t*> read(config, ucp_config_release);
     // In a way that the environment does not show.
-    if (const std::string scheme = variable("TEST_RNDV_SCHEME"); !scheme.empty()) {
-        CHECKED(ucp_config_modify(config, "RNDV_SCHEME", scheme.c_str()));
+    if (const std::string setting = variable("TEST_UCP_MODIFY"); !setting.empty()) {
+        const size_t equals = setting.find('=');
+        CHECKED(ucp_config_modify(config, setting.substr(0, equals).c_str(), &setting[equals + 1]));
     }
     CHECKED(ucp_init(&params, config, &new_context));
     context_ = {new_context, ucp_cleanup};
@@ -84,6 +93,15 @@ ucp_stack::~ucp_stack()
     if (channel_ != nullptr) {
         channel_->while_waiting = nullptr;
     }
+}
+
+void ucp_stack::force_close()
+{
+    ucp_request_param_t params{};
+    params.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
+    params.flags = UCP_EP_CLOSE_FLAG_FORCE;
+    endpoint_error_ = UCS_ERR_CANCELED;
+    wait(ucp_ep_close_nbx(ep_, &params));
 }
 
 byte_vector ucp_stack::address() const

@@ -17,6 +17,8 @@ struct ucp_options {
     ucp_err_handling_mode_t error_mode = UCP_ERR_HANDLING_MODE_NONE;
 };
 
+ucp_request_param_t parameters(const local_span& data);
+
 /// A context, a worker and one endpoint. A span's memh is a ucp_mem_h here.
 class ucp_stack
 {
@@ -35,6 +37,10 @@ public:
     ucp_ep_h ep() const { return ep_; }
     /// What the error handler was told, or UCS_OK.
     ucs_status_t endpoint_error() const { return endpoint_error_; }
+
+    /// Without waiting for the peer, or for what is outstanding.
+    void force_close();
+    void progress_until(const char* what, const std::function<bool()>& done) const;
 
     /// Progresses until the request ends, and frees it.
     ucs_status_t wait(ucs_status_ptr_t request) const;
@@ -61,7 +67,6 @@ private:
     byte_vector address() const;
     void connect(const byte_vector& address, ucp_err_handling_mode_t error_mode);
     void accept_active_messages();
-    void progress_until(const char* what, const std::function<bool()>& done) const;
 
     peer_channel* channel_;
     owned<ucp_context_h> context_;

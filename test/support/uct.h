@@ -86,6 +86,9 @@ struct local_span {
     void* data;
     size_t size;
     uct_mem_h memh = UCT_MEM_HANDLE_NULL;
+    // For UCP only.
+    ucs_memory_type_t stated_type = UCS_MEMORY_TYPE_UNKNOWN;
+    bool is_iov = false; ///< `data` has `size` pieces
 };
 
 struct remote_start {

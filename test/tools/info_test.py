@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -85,6 +86,12 @@ class Survey(Case):
             self.assertRegex(found(report, "failure"), "did not load the plugin.*UCX_PLUGIN_PATH")
             self.assertIsNone(report["software"]["plugin"])
             self.assertNotIn("checks", report)
+
+    def test_a_module_that_cannot_be_loaded_shows_the_loaders_error(self) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            shutil.copy(Path(os.environ["UCX_PLUGIN_PATH"]) / "libuct_ze.so.0", folder)
+            report = info(UCX_PLUGIN_PATH=folder)
+        self.assertRegex(found(report, "failure"), "libucx_ze_core.*cannot open shared object")
 
     def test_bad_options_are_named(self) -> None:
         for option in (

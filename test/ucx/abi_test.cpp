@@ -1,6 +1,8 @@
 // Holds our declarations of UCX's private types against the debug information in its binaries.
 #include "src/tools/perftest_abi.h"
 #include "src/ucx/abi.h"
+#include "src/ucx/ucp_abi.h"
+#include "test/support/fixtures/library_copies.h"
 #include "test/support/support.h"
 
 #include <cstring>
@@ -42,13 +44,6 @@ struct layout {
         using our_type = ours;                                                                     \
         return layout{theirs, sizeof(our_type), {__VA_ARGS__}};                                    \
     }()
-
-std::string library_of(const char* symbol)
-{
-    Dl_info info{};
-    CHECKED(dladdr(dlsym(RTLD_DEFAULT, symbol), &info) != 0);
-    return info.dli_fname;
-}
 
 std::string uct_library()
 {
@@ -170,6 +165,28 @@ TEST_F(host_abi, the_base_interface_has_the_same_head_and_size)
     const layout real = real_layout(uct_library(), ours.type);
     EXPECT_EQ(ours.size, real.size);
     expect_among(real.members, ours.members);
+}
+
+TEST_F(host_abi, what_we_read_of_protocols_matches_libucp)
+{
+    using namespace abi;
+    const std::string library = library_of("ucp_init_version");
+    const std::vector<layout> whole{
+        LAYOUT(proto_candidate, "ucp_proto_init_elem_t", AT(proto_id), AT(cfg_thresh)),
+        LAYOUT(proto_init_params, "ucp_proto_init_params_t", AT(select_param), AT(ctx)),
+        LAYOUT(proto_common_init_params, "ucp_proto_common_init_params_t", AT(super)),
+    };
+    for (const layout& ours : whole) {
+        EXPECT_EQ(ours.size, real_layout(library, ours.type).size) << ours.type;
+        expect_among(real_layout(library, ours.type).members, ours.members);
+    }
+    for (const layout& head :
+         {LAYOUT(proto, "ucp_proto", AT(name), AT(probe)),
+          LAYOUT(proto_select_param, "ucp_proto_select_param", AT(dt_class))}) {
+        expect_among(members_of(pahole(library, head.type)), head.members);
+    }
+    const layout nested = LAYOUT(proto_probe_ctx, "ucp_proto_probe_ctx", AT(buffer), AT(length));
+    expect_among(members_of(pahole(library, nested.type), 2), nested.members);
 }
 
 TEST_F(host_abi, operations_have_the_same_numbers)

@@ -1,5 +1,7 @@
 // The plugin as a file that UCX loads.
-#include "test/support/support.h"
+#include "test/support/fixtures/conversation.h"
+#include "test/support/fixtures/library_copies.h"
+#include "test/support/fixtures/rig.h"
 
 #include <ucs/type/class.h>
 
@@ -95,6 +97,77 @@ TEST(module, refuses_a_ucx_whose_classes_have_other_sizes)
         auto* base = static_cast<ucs_class_t*>(dlsym(RTLD_DEFAULT, "uct_base_iface_t_class"));
         base->size += 8; // as with --enable-stats
         expect_refusal("UCX");
+    });
+}
+
+/// A second UCX under other file names, as a Python wheel brings.
+struct wheel : library_copies {
+    wheel()
+        : library_copies({{"libucp.so.0", "libucp-1.so"},
+                          {"libuct.so.0", "libuct-1.so"},
+                          {"libucs.so.0", "libucs-1.so"},
+                          {"libucm.so.0", "libucm-1.so"}})
+    {
+        for (const char* symbol :
+             {"ucm_vm_munmap", "ucs_load_modules", "uct_md_open", "ucp_init_version"}) {
+            libucp = dlopen(add(library_of(symbol)).c_str(), RTLD_NOW | RTLD_DEEPBIND);
+            check(libucp != nullptr, symbol);
+        }
+    }
+
+    void* libucp = nullptr;
+};
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name
+#define IN_WHEEL(function) reinterpret_cast<decltype(&function)>(dlsym(other.libucp, #function))
+
+SUITE_TAGS(second_ucx, "no_driver unsanitized");
+
+TEST(second_ucx, an_unused_one_changes_nothing)
+{
+    in_fresh_process({}, [] {
+        const wheel other;
+        expect_message_arrives(ucp_stack(), ze_device, mib);
+    });
+}
+
+TEST(second_ucx, the_one_that_loads_the_plugin_is_served_and_a_later_one_is_told)
+{
+    in_fresh_process({"UCX_TLS=self"}, [] {
+        const wheel other;
+        ucp_params_t params{};
+        params.field_mask = UCP_PARAM_FIELD_FEATURES;
+        params.features = UCP_FEATURE_TAG;
+        ucp_context_h context = nullptr;
+        CHECKED(
+            IN_WHEEL(ucp_init_version)(UCP_API_MAJOR, UCP_API_MINOR, &params, nullptr, &context));
+        const ucp_worker_params_t worker_params{};
+        ucp_worker_h worker = nullptr;
+        CHECKED(IN_WHEEL(ucp_worker_create)(context, &worker_params, &worker));
+        ucp_ep_params_t to_self{};
+        to_self.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
+        ucp_address_t* address = nullptr;
+        size_t length = 0;
+        CHECKED(IN_WHEEL(ucp_worker_get_address)(worker, &address, &length));
+        to_self.address = address;
+        ucp_ep_h ep = nullptr;
+        CHECKED(IN_WHEEL(ucp_ep_create)(worker, &to_self, &ep));
+
+        const app_buffer from(ze_device, mib);
+        const app_buffer to(ze_device, mib);
+        const ucp_request_param_t plain{};
+        void* const request = IN_WHEEL(ucp_tag_recv_nbx)(worker, to.data(), mib, 0, 0, &plain);
+        IN_WHEEL(ucp_tag_send_nbx)(ep, from.data(), mib, 0, &plain);
+        wait_until("the message", [&] {
+            IN_WHEEL(ucp_worker_progress)(worker);
+            return IN_WHEEL(ucp_request_check_status)(request) == UCS_OK;
+        });
+        EXPECT_HOLDS(to, from);
+
+        testing::internal::CaptureStdout(); // the wheel's log is its own
+        EXPECT_EQ(find_component("ze_cpy"), nullptr);
+        EXPECT_PRED_FORMAT2(testing::IsSubstring, "serves one copy of UCX",
+                            testing::internal::GetCapturedStdout());
     });
 }
 

@@ -70,6 +70,7 @@ TEST(ucp_choice, ze_ipc_carries_large_device_messages)
 TEST(ucp_choice, ze_ipc_carries_puts_and_gets_of_any_local_memory)
 {
     on_two_ranks([](peer_channel& channel, int rank) {
+        devices();
         conversation talk(channel, rank);
         for (const memory_kind local : all_kinds) {
             for (const size_t size : {64 * kib, mib}) {

@@ -1,5 +1,6 @@
 #include "base/device/node.h"
 
+#include "base/device/driver_start.h"
 #include "base/util/log.h"
 
 #include <dlfcn.h>
@@ -37,10 +38,11 @@ ze_device_properties_t properties_of(ze_device_handle_t handle, void* extension 
 
 std::vector<ze_driver_handle_t> all_drivers()
 {
-    if (!process_life::driver_usable() || ZE_RETRY(zeInit, ZE_INIT_FLAG_GPU_ONLY).failed()) {
+    if (!process_life::driver_usable() || !driver_start::has_loader() ||
+        ZE_RETRY(zeInit, ZE_INIT_FLAG_GPU_ONLY).failed()) {
         return {};
     }
-    process_life::watch();
+    driver_start::watch();
     return enumerate<ze_driver_handle_t>(
         [](uint32_t* count, auto items) { return ZE_CALL(zeDriverGet, count, items); });
 }
@@ -166,7 +168,7 @@ node::node()
         add_driver(handle);
     }
     if (devices_.empty()) {
-        throw error(UCS_ERR_NO_DEVICE, "Level Zero found no GPU");
+        throw no_gpu();
     }
     name_and_register();
 }

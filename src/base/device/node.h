@@ -79,15 +79,20 @@ struct device {
 
 std::string to_text(const device_uuid& uuid);
 
+struct no_gpu : error {
+    no_gpu() : error(UCS_ERR_NO_DEVICE, "Level Zero found no GPU") {}
+};
+
 class node
 {
 public:
-    // Creates one context for each driver that has a GPU, and registers the topology with UCX.
+    // Starts the driver, creates one context for each driver that has a GPU, and registers the
+    // topology with UCX.
     node();
     node(const node&) = delete;
     node& operator=(const node&) = delete;
 
-    // Creates nothing and logs nothing.
+    // Starts the driver, but creates nothing and logs nothing.
     static bool has_gpu();
 
     const std::deque<ze_driver>& drivers() const { return drivers_; }

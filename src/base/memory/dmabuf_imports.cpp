@@ -139,6 +139,13 @@ std::shared_ptr<const view> dmabuf_imports::open(const dmabuf& buffer, const dev
             }};
 }
 
+void dmabuf_imports::await_closes()
+{
+    if (releases_.pending() > 0) {
+        releases_.submit([] {}).wait_for(std::chrono::seconds(1));
+    }
+}
+
 void dmabuf_imports::release(table::iterator used)
 {
     const std::lock_guard lock(mutex_);

@@ -29,6 +29,8 @@ public:
 
     // On `gpu`, or for the CPU if that is null.
     std::shared_ptr<const view> open(const dmabuf& buffer, const device* gpu);
+    // Waits, a second at most, until the views that were let go of are closed.
+    void await_closes();
 
 private:
     struct identity {

@@ -48,6 +48,7 @@ private:
 
     local_mapping make(const allocation& source, const device* gpu);
     void on_free(const allocation& freed) override;
+    void await_release(uintptr_t /*base*/) override { imports_.await_closes(); }
 
     memtype_cache& memory_;
     dmabuf_exports& exports_;

@@ -30,7 +30,7 @@ thread_local constinit thread_cache latest;
 
 memtype_cache::memtype_cache(const node& gpus, counters& stats, std::function<void()> request_sweep)
     : gpus_(gpus), stats_(stats), request_sweep_(std::move(request_sweep)),
-      free_callback_(std::bind_front(&memtype_cache::forget, this))
+      free_callback_(gpus, std::bind_front(&memtype_cache::on_application_free, this))
 {
     ++generation;
 }
@@ -127,6 +127,24 @@ void memtype_cache::forget(uintptr_t base)
     replace(base, base + 1, nullptr);
 }
 
+void memtype_cache::on_application_free(uintptr_t base)
+{
+    forget(base);
+    const std::shared_lock lock(listeners_mutex_);
+    for (free_listener* listener : listeners_) {
+        listener->await_release(base);
+    }
+}
+
+void memtype_cache::set_hooks(host_hooks hooks)
+{
+    const std::lock_guard updating(update_mutex_);
+    hooks_ = hooks;
+    for (const auto& [base, known] : entries_) {
+        hooks_.before_recording(base, known.memory.size);
+    }
+}
+
 memtype_cache::entry* memtype_cache::entry_of(const allocation& memory)
 {
     const auto found = entries_.find(memory.base);
@@ -165,28 +183,36 @@ void memtype_cache::watch(const allocation& held, bool is_pooled)
 
 void memtype_cache::schedule(entry& known)
 {
-    // The short life has peers let go of freed memory within a second. The long one bounds the
-    // cache, and covers a deferred free, which skips the callback.
+    // The short life has peers let go of freed memory within a second. The long one covers a
+    // deferred free, which skips the callback.
     constexpr uint64_t short_life = std::chrono::milliseconds(600) / sweep_interval;
     constexpr uint64_t long_life = std::chrono::seconds(10) / sweep_interval;
-    by_due_.erase({std::exchange(known.due, 0), known.memory.base});
+    unschedule(known);
     if (known.registrations > 0 || known.memory.is_ours) {
         return;
     }
-    const bool could_hide_a_free = known.is_watched && !known.has_free_callback;
-    known.due = known.last_named + 1 + (could_hide_a_free ? short_life : long_life);
+    if (!known.is_watched) {
+        known.serial = next_serial_++;
+        unwatched_.emplace_hint(unwatched_.end(), known.serial, known.memory.base);
+        return;
+    }
+    known.due = known.last_named + 1 + (known.has_free_callback ? long_life : short_life);
     by_due_.emplace(known.due, known.memory.base);
     if (!std::exchange(is_sweep_requested_, true)) {
         request_sweep_();
     }
 }
 
+void memtype_cache::unschedule(entry& known)
+{
+    by_due_.erase({std::exchange(known.due, 0), known.memory.base});
+    unwatched_.erase(std::exchange(known.serial, 0));
+}
+
 // Drops what overlaps the range, and records `successor` if there is one.
 void memtype_cache::replace(uintptr_t start, uintptr_t end, const allocation* successor)
 {
-    if (successor != nullptr && hooks.before_recording != nullptr) {
-        hooks.before_recording(successor->base, successor->size);
-    }
+    constexpr size_t most_unwatched = 1 << 17;
     std::vector<allocation> erased;
     {
         const std::lock_guard updating(update_mutex_);
@@ -203,13 +229,21 @@ void memtype_cache::replace(uintptr_t start, uintptr_t end, const allocation* su
             erase(next++, erased);
         }
         if (successor != nullptr) {
-            const std::unique_lock lock(mutex_);
+            if (hooks_.before_recording != nullptr) {
+                hooks_.before_recording(successor->base, successor->size);
+            }
+            std::unique_lock lock(mutex_);
             entry& added = entries_[start];
             added.memory = *successor;
             added.last_named = now_;
             schedule(added);
             is_empty_ = false;
             ++generation;
+            if (unwatched_.size() > most_unwatched) {
+                const auto oldest = entries_.find(unwatched_.begin()->second);
+                lock.unlock();
+                erase(oldest, erased);
+            }
         }
     }
     tell_listeners(erased);
@@ -220,12 +254,12 @@ void memtype_cache::erase(entry_map::iterator dropped, std::vector<allocation>& 
 {
     const allocation& memory = erased.emplace_back(dropped->second.memory);
     // Before a successor shows, so that no thread finds the old registration for it.
-    if (hooks.on_dropping != nullptr) {
-        hooks.on_dropping(memory.base, memory.size);
+    if (hooks_.on_dropping != nullptr) {
+        hooks_.on_dropping(memory.base, memory.size);
     }
     ucs_debug("ucx-ze: the allocation at 0x%" PRIxPTR " is freed or idle", memory.base);
     const std::unique_lock lock(mutex_);
-    by_due_.erase({dropped->second.due, memory.base});
+    unschedule(dropped->second);
     entries_.erase(dropped);
     is_empty_ = entries_.empty();
     ++generation;

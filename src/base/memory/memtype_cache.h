@@ -3,7 +3,8 @@
 //
 // The driver cannot safely be asked about any other memory (see pointer_query.h).
 // Frees are learned from the driver's callback, or when an address is reused. Neither sees them
-// all, so an allocation that no operation has named for a while is dropped as if it had been freed.
+// all, so an allocation whose pages we keep alive is dropped, as if freed, when no operation has
+// named it for a while. The others stay until there are too many.
 #pragma once
 
 #include "base/memory/free_callback.h"
@@ -27,6 +28,9 @@ class free_listener
 public:
     // Called on any thread, with no lock of the cache held.
     virtual void on_free(const allocation& freed) = 0;
+    // Follows inside the application's free, which should leave the pages available. Waits for a
+    // bounded time.
+    virtual void await_release(uintptr_t base) = 0;
 
 protected:
     ~free_listener() = default;
@@ -67,20 +71,22 @@ public:
     // Drops what has been idle for too long.
     void sweep();
 
-    // For a host that has caches of its own. Set before first use.
-    struct {
-        // Hears of each allocation before anyone else can.
+    // For a host that has caches of its own. Both are called under the cache's lock.
+    struct host_hooks {
+        // Hears of each allocation before anyone else can, and at first of those known already.
         void (*before_recording)(uintptr_t base, size_t size) = nullptr;
-        // Under the cache's lock, before another allocation at that address shows.
+        // Before another allocation at that address shows.
         void (*on_dropping)(uintptr_t base, size_t size) = nullptr;
-    } hooks;
+    };
+    void set_hooks(host_hooks hooks);
 
 private:
     // Times count sweeps.
     struct entry {
         allocation memory;
         mutable std::atomic<uint64_t> last_named{0};
-        uint64_t due = 0; // zero unless it is in by_due_
+        uint64_t due = 0;    // zero unless it is in by_due_
+        uint64_t serial = 0; // zero unless it is in unwatched_
         unsigned registrations = 0;
         bool is_watched = false;
         bool has_free_callback = false;
@@ -92,6 +98,8 @@ private:
     std::optional<allocation> find(uintptr_t address) const;
     entry* entry_of(const allocation& memory);
     void schedule(entry& known);
+    void unschedule(entry& known);
+    void on_application_free(uintptr_t base);
     void replace(uintptr_t start, uintptr_t end, const allocation* successor);
     void erase(entry_map::iterator dropped, std::vector<allocation>& erased);
     void tell_listeners(const std::vector<allocation>& erased);
@@ -102,9 +110,12 @@ private:
     host_ranges host_;
 
     std::mutex update_mutex_; // orders changes, and the hooks with them
+    host_hooks hooks_;
     mutable std::shared_mutex mutex_;
     entry_map entries_;
     std::set<std::pair<uint64_t, uintptr_t>> by_due_;
+    std::map<uint64_t, uintptr_t> unwatched_; // oldest first
+    uint64_t next_serial_ = 1;
     uint64_t now_ = 0;
     bool is_sweep_requested_ = false;
     std::atomic<bool> is_empty_{true};

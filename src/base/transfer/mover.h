@@ -6,6 +6,7 @@
 #include "base/memory/local_mappings.h"
 #include "base/memory/pins.h"
 #include "base/transfer/transfer.h"
+#include "base/util/timer.h"
 
 namespace ucxze
 {
@@ -20,6 +21,7 @@ struct transfer_resources : engine_resources {
     // One core copies at a fraction of PCIe's speed, so large pageable buffers are staged by
     // several.
     service_threads& copy_threads;
+    timer_thread& timers;
 };
 
 class mover

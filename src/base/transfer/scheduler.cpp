@@ -27,7 +27,8 @@ private:
 // The timer is made here, where a failure can be reported: once a copy is admitted, nothing may
 // throw.
 scheduler::scheduler(transport user, const transfer_resources& shared, size_t most_batches)
-    : user_(user), path_(user, shared, most_batches), wakeup_([this] { poll_for_worker(); })
+    : user_(user), path_(user, shared, most_batches),
+      wakeup_(shared.timers, [this] { poll_for_worker(); })
 {
 }
 
@@ -104,6 +105,10 @@ bool scheduler::start(operation& copy)
     if (!path_.start(copy, copy.use_mapping)) {
         return false;
     }
+    if (copy.is_cut_off()) {
+        finished_.push(copy);
+        return false;
+    }
     copy.release_buffers();
     return true;
 }
@@ -131,6 +136,11 @@ void scheduler::settle()
 
 void scheduler::end(operation& copy)
 {
+    if (copy.is_cut_off()) {
+        copy.result =
+            driver_result::from_peer(UCS_ERR_CONNECTION_RESET,
+                                     "the peer took its memory back while this process was paused");
+    }
     copy.status = copy.result.status();
     ucs_trace("%s: operation %lu has ended: %s", name_of(user_), copy.sequence,
               ucs_status_string(copy.status));
@@ -201,16 +211,10 @@ bool scheduler::deliver_one()
     return true;
 }
 
-int scheduler::event_fd()
+ucs_status_t scheduler::arm(int event_fd)
 {
     const call locked(*this);
-    return wakeup_.event_fd();
-}
-
-ucs_status_t scheduler::arm()
-{
-    const call locked(*this);
-    wakeup_.disarm();
+    wakeup_.disarm(event_fd);
     advance(urgency::bulk);
     // The caller may have polled a flush just before the last copy ended.
     if (queues_.undelivered() > 0 || std::exchange(ended_count_, 0) > 0 || migrating_copies_ > 0) {
@@ -223,7 +227,7 @@ ucs_status_t scheduler::arm()
     return UCS_OK;
 }
 
-// On the async thread.
+// On the timers' thread.
 void scheduler::poll_for_worker()
 {
     const std::unique_lock lock(mutex_, std::try_to_lock);

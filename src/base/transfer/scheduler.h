@@ -1,7 +1,7 @@
 // An interface's transfers, from post to completion.
 //
-// Its methods are for the thread that owns the interface at the time. The lock is shared with UCS's
-// async thread, which moves copies on for a worker that sleeps or is not progressed. Completions
+// Its methods are for the thread that owns the interface at the time. The lock is shared with the
+// timers' thread, which moves copies on for a worker that sleeps or is not progressed. Completions
 // are called only in deliver_one(), with no lock held.
 #pragma once
 
@@ -41,9 +41,9 @@ public:
     // there is none.
     bool deliver_one();
 
-    int event_fd();
-    // UCS_ERR_BUSY if the caller should not sleep yet.
-    ucs_status_t arm();
+    // Has the eventfd signalled when an operation ends. UCS_ERR_BUSY if the caller should not sleep
+    // yet.
+    ucs_status_t arm(int event_fd);
 
     // Waits for the engines. False if one is overdue: the scheduler must then be abandoned.
     bool drain();

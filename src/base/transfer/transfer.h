@@ -15,8 +15,16 @@ namespace ucxze
 class relay;
 struct buffer;
 
-// A peer's memory that has to be imported again before a transfer can use it.
-class pending_buffer : public resource
+// What keeps a peer's memory in reach.
+class peer_memory : public resource
+{
+public:
+    // Its owner has given up waiting for us, and may have put it to other uses.
+    virtual bool is_cut_off() const { return false; }
+};
+
+// A peer's memory that its owner has to be asked about before a transfer can use it.
+class pending_buffer : public peer_memory
 {
 public:
     // Never waits. Empty until `side` is ready for `bytes`, or has failed.
@@ -30,8 +38,8 @@ struct buffer {
     // Imported by us, so an engine of any card may be given the address as it is.
     bool is_import = false;
     std::byte* mapped = nullptr; // the CPU's address for device memory; never given to an engine
-    std::shared_ptr<const resource> lease; // of a peer's memory
-    std::shared_ptr<const resource> keep;  // the pin or local mapping that the route uses
+    std::shared_ptr<const peer_memory> lease;
+    std::shared_ptr<const resource> keep; // the pin or local mapping that the route uses
     // Set if only its owner can copy it. `address` is then the owner's, and `lease` keeps the
     // relay.
     relay* through = nullptr;
@@ -66,6 +74,10 @@ struct copy_request {
     const char* ignored_by = nullptr;
 
     bool migrates() const { return from.where().migrates() || to.where().migrates(); }
+    bool is_cut_off() const
+    {
+        return (from.lease && from.lease->is_cut_off()) || (to.lease && to.lease->is_cut_off());
+    }
     buffer& local(direction way) { return way == direction::put ? from : to; }
     buffer& remote(direction way) { return way == direction::put ? to : from; }
 };

@@ -2,6 +2,8 @@
 
 #include <sys/eventfd.h>
 
+#include <utility>
+
 namespace ucxze
 {
 namespace
@@ -15,25 +17,18 @@ constexpr steady::duration idle_poll = 100ms;
 
 } // namespace
 
-int wakeup::event_fd()
-{
-    if (!event_fd_) {
-        event_fd_ = file_descriptor(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC), "eventfd");
-    }
-    return event_fd_.get();
-}
-
-void wakeup::disarm()
+void wakeup::disarm(int event_fd)
 {
     eventfd_t signals = 0;
-    eventfd_read(event_fd(), &signals);
+    eventfd_read(event_fd, &signals);
+    event_fd_ = event_fd;
     is_armed_ = false;
 }
 
 void wakeup::signal()
 {
     if (std::exchange(is_armed_, false)) {
-        eventfd_write(event_fd_.get(), 1);
+        eventfd_write(event_fd_, 1);
     }
 }
 
@@ -64,7 +59,7 @@ void wakeup::look_again_later()
     poll_after(idle_poll);
 }
 
-void wakeup::retry_soon() const
+void wakeup::retry_soon()
 {
     timer_.fire_after(slowest_poll);
 }

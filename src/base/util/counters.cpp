@@ -108,9 +108,14 @@ uint64_t counters::sum(transport which, route_kind kind, bool bytes) const
     return sum;
 }
 
-void counters::publish(std::function<size_t()> service_tasks)
+void counters::count_tasks_with(std::function<size_t()> service_tasks)
 {
+    const std::lock_guard lock(tasks_mutex_);
     service_tasks_ = std::move(service_tasks);
+}
+
+void counters::publish()
+{
     const auto show_route = [](void* self, ucs_string_buffer_t* text, void*, uint64_t file) {
         const uint64_t route = file / 2;
         show(text, static_cast<counters*>(self)->sum(
@@ -121,7 +126,9 @@ void counters::publish(std::function<size_t()> service_tasks)
         show(text, static_cast<counters*>(self)->values_[index]);
     };
     const auto show_tasks = [](void* self, ucs_string_buffer_t* text, void*, uint64_t) {
-        show(text, static_cast<counters*>(self)->service_tasks_());
+        counters& all = *static_cast<counters*>(self);
+        const std::lock_guard lock(all.tasks_mutex_);
+        show(text, all.service_tasks_ ? all.service_tasks_() : 0);
     };
     ucs_vfs_obj_add_dir(nullptr, this, "ze");
     ucs_vfs_obj_add_ro_file(this, show_tasks, nullptr, 0, "service_tasks");

@@ -87,8 +87,9 @@ public:
     // counter warns once a second at most.
     void fall_back(counter_id what, const std::string& cause_and_remedy);
 
-    // `service_tasks` counts the work that our own threads have yet to finish.
-    void publish(std::function<size_t()> service_tasks);
+    // For the work that our own threads have yet to finish.
+    void count_tasks_with(std::function<size_t()> service_tasks);
+    void publish();
     void withdraw();
     void print(std::FILE* out) const;
 
@@ -101,6 +102,7 @@ private:
     std::deque<std::string> fallbacks_; // the latest that were logged
     // When each counter's warnings so far would have been due at one a second.
     std::array<steady::time_point, static_cast<size_t>(counter_id::count)> warned_until_{};
+    std::mutex tasks_mutex_;
     std::function<size_t()> service_tasks_;
 };
 

@@ -2,7 +2,9 @@
 
 #include "base/util/log.h"
 
+#include <fcntl.h>
 #include <pthread.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -16,7 +18,6 @@ namespace ucxze::process_life
 namespace
 {
 
-std::atomic<bool> is_open;
 std::atomic<bool> exiting;
 std::atomic<bool> forked;
 // Shared by work in the background. glibc lets readers pass a waiting writer, as one task that
@@ -53,10 +54,13 @@ void end_fork()
 
 void enter_child()
 {
-    if (is_open && !forked.exchange(true)) {
+    if (!forked.exchange(true)) {
+        // The numbers stay taken: UCX knows its handlers by them.
+        const int placeholder = eventfd(0, EFD_CLOEXEC);
         for (const int fd : open_fds()) {
-            close(fd);
+            dup3(placeholder, fd, O_CLOEXEC);
         }
+        close(placeholder);
     }
     fds_mutex.unlock();
     // It knows its writer by thread id, which the fork has changed.
@@ -72,11 +76,6 @@ void watch()
         std::atexit(stop_background);
         pthread_atfork(begin_fork, end_fork, enter_child);
     });
-}
-
-void set_open(bool open)
-{
-    is_open = open;
 }
 
 bool driver_usable()
@@ -112,9 +111,8 @@ void close_on_fork(int fd)
 void close_now(int fd)
 {
     const std::lock_guard lock(fds_mutex);
-    if (open_fds().erase(fd) != 0 && !forked) {
-        close(fd);
-    }
+    open_fds().erase(fd);
+    close(fd);
 }
 
 } // namespace ucxze::process_life

@@ -7,13 +7,11 @@
 namespace ucxze::process_life
 {
 
-// Call after zeInit: exit handlers run in reverse, so ours then runs before the driver's.
+// Call after zeInit: exit handlers run in reverse, so ours then runs before the driver's, and only
+// a later fork leaves its child with a driver and objects that belong to the parent.
 void watch();
 
-// While this is set, a fork leaves the child with copies of objects that belong to its parent.
-void set_open(bool open);
-
-// False once exit has begun, and in the child of a fork made while a memory domain was open.
+// False once exit has begun, and in the child of such a fork.
 bool driver_usable();
 bool is_forked_child();
 
@@ -21,7 +19,7 @@ bool is_forked_child();
 // throws is logged. False, with nothing done, once exit has begun.
 bool run_in_background(const std::function<void()>& work) noexcept;
 
-// A forked child closes these at once: a copy would hide our death from peers, or pin memory.
+// A forked child lets go of these at once: a copy would hide our death from peers, or pin memory.
 void close_on_fork(int fd);
 void close_now(int fd);
 

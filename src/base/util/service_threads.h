@@ -1,4 +1,4 @@
-// Threads of our own for what is too slow for a worker's progress or for UCS's async thread. They
+// Threads of our own for what is too slow for a worker's progress or for a timer. They
 // start as they are needed. Any thread may post.
 #pragma once
 

@@ -38,6 +38,7 @@ public:
     }
 
     Type* operator->() const { return instance_; }
+    Type& operator*() const { return *instance_; }
 
     // Null if there is none. The caller knows that no last reference is going at the time.
     static Type* current() { return instance_; }

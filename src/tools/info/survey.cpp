@@ -5,6 +5,7 @@
 #include <glob.h>
 #include <sys/utsname.h>
 #include <ucp/api/ucp.h>
+#include <ucs/config/global_opts.h>
 #include <unistd.h>
 
 #include <fstream>
@@ -196,6 +197,21 @@ std::string why_no_gpu()
            "or too old for it; install Intel's compute runtime";
 }
 
+// UCX logs this only at level debug. Empty if no folder has a plugin that fails to load.
+std::string loader_error(const std::string& own_folder)
+{
+    const ucs_config_names_array_t& paths = ucs_global_opts.plugin_path;
+    std::vector<std::string> folders(paths.names, paths.names + paths.count);
+    folders.push_back(own_folder);
+    for (const std::string& folder : folders) {
+        const std::string file = folder + "/libuct_ze.so.0";
+        if (access(file.c_str(), F_OK) == 0 && dlopen(file.c_str(), RTLD_LAZY) == nullptr) {
+            return format("%s cannot be loaded: %s", file.c_str(), dlerror());
+        }
+    }
+    return "";
+}
+
 } // namespace
 
 std::string describe(memory_kind kind, const device& gpu)
@@ -238,14 +254,17 @@ bool survey_ucx(report& findings)
     software.set("plugin", is_ours ? cell(file_of(component)) : cell());
     survey_environment(findings);
 
-    if (component == nullptr) {
+    const std::string modules = library.substr(0, library.rfind('/')) + "/ucx";
+    if (const std::string cause = is_ours ? "" : loader_error(modules); !cause.empty()) {
+        findings.note(severity::failure, "UCX", "UCX did not load the plugin: " + cause);
+    } else if (component == nullptr) {
         findings.note(
             severity::failure, "UCX",
             format("UCX did not load the plugin, and so takes GPU memory for host memory. "
-                   "It looks for libuct_ze.so.0 in UCX_PLUGIN_PATH and in %s/ucx: install "
+                   "It looks for libuct_ze.so.0 in UCX_PLUGIN_PATH and in %s: install "
                    "it there, or add its folder to UCX_PLUGIN_PATH; UCX_MODULES must not "
                    "leave out ze",
-                   library.substr(0, library.rfind('/')).c_str()));
+                   modules.c_str()));
     } else if (!is_ours) {
         findings.note(severity::failure, "UCX",
                       "UCX did not load the plugin, but another Level Zero module, " +

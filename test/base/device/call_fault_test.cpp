@@ -322,7 +322,7 @@ TEST_F(ucp_faults, a_failed_copy_never_passes_as_delivered_under_any_rendezvous_
 {
     for (const std::string scheme :
          {"UCX_RNDV_SCHEME=auto", "UCX_RNDV_SCHEME=put_zcopy", "UCX_RNDV_SCHEME=get_ppln",
-          "UCX_RNDV_SCHEME=put_ppln", "TEST_RNDV_SCHEME=get_ppln"}) {
+          "UCX_RNDV_SCHEME=put_ppln", "TEST_UCP_MODIFY=RNDV_SCHEME=get_ppln"}) {
         variable_list protocol = by_ipc;
         protocol.push_back(scheme);
         for (const kind_pair kinds : {kind_pair{ze_device, ze_device}, {ze_device, pageable}}) {

@@ -331,6 +331,7 @@ double ze_ipc_bandwidth(const char* visible_tiles)
     const scoped_variables machine(max_machine);
     peer_process peer(
         [](peer_channel& parent) {
+            devices();
             parent.send(uct_stack(ze_ipc).iface_attributes().bandwidth.dedicated);
         },
         {std::string("ZE_AFFINITY_MASK=") + visible_tiles, "ZE_FLAT_DEVICE_HIERARCHY=FLAT"});

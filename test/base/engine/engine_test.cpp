@@ -120,6 +120,7 @@ TEST(engine_profiles, two_tiles_a_card_flat_or_composite)
     for (const std::string hierarchy : {"FLAT", "COMPOSITE"}) {
         const scoped_variables setting({"ZE_FLAT_DEVICE_HIERARCHY=" + hierarchy});
         in_fresh_process(profile("pvc"), [] {
+            devices();
             const uct_stack uct;
             EXPECT_STREQ(uct.resources().at(0).dev_name, "GPU0.0");
             EXPECT_EQ(simulated_engine(uct, {ze_device, 3}, {ze_device, 3}), "1.1 compute");

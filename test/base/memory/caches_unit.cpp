@@ -10,6 +10,7 @@ constexpr size_t mib = 1 << 20;
 
 struct free_log final : free_listener {
     void on_free(const allocation& memory) override { freed.push_back(memory.buffer_id); }
+    void await_release(uintptr_t /*base*/) override {}
     std::vector<uint64_t> freed;
 };
 
@@ -32,17 +33,21 @@ TEST_F(memtypes, another_allocation_at_a_known_address_drops_the_old_one_once)
     EXPECT_EQ(log.freed, std::vector{old.buffer_id});
 }
 
-TEST_F(memtypes, an_idle_allocation_is_dropped_unless_it_is_registered)
+TEST_F(memtypes, an_idle_allocation_is_dropped_if_we_keep_its_pages_and_it_is_not_registered)
 {
     const memory_owner idle = filled(1);
     const memory_owner registered = filled(2);
-    const std::array found{find(idle), find(registered)};
+    const memory_owner never_exported = filled(3);
+    const std::array found{find(idle), find(registered), find(never_exported)};
+    parts->memory.watch(found[0], false);
+    parts->memory.watch(found[1], false);
     parts->memory.count_registration(found[1], +1);
     for (int sweep = 0; sweep < 60; ++sweep) {
         parts->memory.sweep();
     }
     EXPECT_FALSE(parts->memory.is_recorded(found[0]));
     EXPECT_TRUE(parts->memory.is_recorded(found[1]));
+    EXPECT_TRUE(parts->memory.is_recorded(found[2]));
 }
 
 using imports = with_simulated_core;

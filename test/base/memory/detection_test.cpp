@@ -85,15 +85,6 @@ TEST(detection, memory_allocated_through_dlsym)
     expect_ucp_to_handle(ucp, buffer);
 }
 
-TEST(detection, the_global_cache_exists_once_the_domain_is_open)
-{
-    in_fresh_process({}, [] {
-        const memory_domain domain(transport_id::ze_copy);
-        EXPECT_NE(ucs_memtype_cache_global_instance, nullptr);
-        EXPECT_FALSE(ucs_memtype_cache_is_empty());
-    });
-}
-
 TEST(detection, a_forced_global_cache_finds_a_later_allocation)
 {
     in_fresh_process({"UCX_MEMTYPE_CACHE=y"}, [] {

@@ -151,7 +151,8 @@ TEST_F(staging_threads, start_on_first_use_end_at_close_and_change_no_byte)
                 EXPECT_OK(uct.transfer(rma_op::put, from, remote.at()));
                 EXPECT_OK(uct.transfer(rma_op::get, to, remote.at()));
                 EXPECT_HOLDS(to, from);
-                EXPECT_EQ(crew(), size < mib ? 0 : threads);
+                EXPECT_EQ(crew() > 0, size >= mib && threads > 0);
+                EXPECT_LE(crew(), threads);
             }
             EXPECT_EQ(counted.ops(route_id::staged), 6U);
         }

@@ -3,6 +3,8 @@
 #include "test/support/fixtures/segment.h"
 #include "test/support/support.h"
 
+#include <sys/mman.h>
+
 namespace ucxze::test
 {
 namespace
@@ -27,6 +29,76 @@ TEST(mappings, a_remapped_range_never_yields_old_bytes_wherever_it_was_reserved)
                     range->map(++remapped % 3);
                 }
             }
+        }
+    });
+}
+
+TEST(mappings, host_memory_in_the_place_of_a_released_range_gets_its_own_bytes)
+{
+    if (!segment::is_supported()) {
+        GTEST_SKIP() << "needs virtual memory";
+    }
+    on_two_ranks([](peer_channel& channel, int rank) {
+        const ucp_stack ucp(channel);
+        const auto exchange = [&](const app_buffer& buffer, local_span span, int sender) {
+            const uint64_t seed = channel.exchange(buffer.seed());
+            EXPECT_OK(ucp.wait(rank == sender ? ucp.send(span) : ucp.receive(span)));
+            EXPECT_HOLDS(buffer, rank == sender ? buffer.seed() : seed);
+        };
+        for (const int round : {0, 1, 2, 3}) {
+            const int sender = round % 2;
+            std::optional on_device = segment::mapped(2)->buffer();
+            exchange(*on_device, *on_device, sender);
+            void* const start = on_device->base();
+            const size_t length = on_device->size() + 1 + 2 * app_buffer::guard;
+            // The other rank keeps a buffer on its device.
+            if (rank == 1) {
+                on_device->fill();
+                exchange(*on_device, *on_device, sender);
+                continue;
+            }
+            on_device.reset();
+            void* const mapped = mmap(start, length, PROT_READ | PROT_WRITE,
+                                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); // there, if it can be
+            const app_buffer on_host(pageable, {mapped, [length](void* at) { munmap(at, length); }},
+                                     length, 1);
+            local_span span(on_host);
+            const auto memh = round < 2 ? ucp.map(on_host) : nullptr;
+            span.memh = memh.get();
+            span.stated_type = round < 2 ? UCS_MEMORY_TYPE_UNKNOWN : UCS_MEMORY_TYPE_HOST;
+            exchange(on_host, span, sender);
+        }
+    });
+}
+
+TEST(mappings, a_range_remapped_under_a_live_handle_gives_new_bytes_or_an_error)
+{
+    if (!segment::is_supported()) {
+        GTEST_SKIP() << "needs virtual memory";
+    }
+    on_two_ranks([](peer_channel& channel, int rank) {
+        const ucp_stack ucp(channel);
+        for (const rma_op direction : both_directions) {
+            const auto range = segment::mapped(3);
+            app_buffer buffer = range->buffer();
+            const auto memh = ucp.map(buffer);
+            const ucp_window window(ucp, channel, rank, buffer);
+            ASSERT_OK(window.transfer(direction, buffer));
+            range->map(1);
+            buffer.fill();
+            const uint64_t others = channel.exchange(buffer.seed());
+            EXPECT_EQ(window.transfer(direction, buffer),
+                      rank == 0 ? UCS_ERR_INVALID_ADDR : UCS_OK);
+            take_messages("remapped since it was packed");
+            take_messages("has been freed");
+
+            // A message packs a new key.
+            buffer.fill(buffer.seed());
+            local_span span(buffer);
+            span.memh = memh.get();
+            const bool sends = (rank == 0) == (direction == rma_op::put);
+            EXPECT_OK(ucp.wait(sends ? ucp.send(span) : ucp.receive(span)));
+            EXPECT_HOLDS(buffer, sends ? buffer.seed() : others);
         }
     });
 }

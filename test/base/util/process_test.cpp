@@ -1,26 +1,14 @@
-// The process's life: start without a GPU, reopening, fork, exit, and other modules beside us.
+// The process's life: reopening, fork, exit, and other modules beside us.
+#include "test/support/fixtures/conversation.h"
 #include "test/support/fixtures/rig.h"
 
-#include <link.h>
 #include <sys/wait.h>
 #include <ucm/api/ucm.h>
-
-#include <filesystem>
-#include <fstream>
-#include <sstream>
 
 namespace ucxze::test
 {
 namespace
 {
-
-void expect_message_arrives(const ucp_stack& ucp, memory_place place, size_t size)
-{
-    const app_buffer from(place, size);
-    const app_buffer to(place, size);
-    EXPECT_OK(ucp.wait_all({ucp.receive(to), ucp.send(from)}));
-    EXPECT_HOLDS(to, from);
-}
 
 /// Runs `body`, which ends the process itself. A late driver call would abort it.
 template <class Body>
@@ -83,13 +71,6 @@ TEST_F(at_exit, clean_up_from_a_static_destructor_makes_no_driver_call)
 }
 
 using after_fork = simulated;
-
-int status_of(pid_t child)
-{
-    int status = -1;
-    wait_until("the child", [&] { return waitpid(child, &status, WNOHANG) == child; });
-    return status;
-}
 
 SUITE_TAGS(after_fork, "faults");
 
@@ -254,89 +235,6 @@ TEST_F(contexts, detection_stays_right_when_another_module_sends_memory_type_eve
         TRACE(cache);
         in_fresh_process({cache}, [] { detect_among_foreign_events(); });
     }
-}
-
-/// A copy of a library in a folder of its own, with one name in it changed for one as long.
-class library_copy
-{
-public:
-    library_copy(const std::string& original, const std::string& name, const std::string& from,
-                 const std::string& to)
-    {
-        CHECKED(mkdtemp(folder.data()) != nullptr);
-        path = folder + "/" + name;
-        std::string bytes = (std::stringstream() << std::ifstream(original).rdbuf()).str();
-        for (size_t at = 0; (at = bytes.find(from, at)) != std::string::npos; at += to.size()) {
-            bytes.replace(at, to.size(), to);
-        }
-        std::ofstream(path) << bytes;
-    }
-    ~library_copy()
-    {
-        std::error_code ignored;
-        std::filesystem::remove_all(folder, ignored);
-    }
-
-    std::string folder = testing::TempDir() + "ucx-ze-XXXXXX";
-    std::string path;
-};
-
-using absence = simulated;
-
-void expect_silent_absence(const variable_list& variables)
-{
-    const std::string output = in_fresh_process(variables, [] {
-        unsetenv("UCX_ZE_LEAKS_DEBUG");
-        const ucp_stack ucp;
-        expect_message_arrives(ucp, pageable, bulk);
-        ucp_context_attr_t attributes{};
-        attributes.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES;
-        CHECKED(ucp_context_query(ucp.context(), &attributes));
-        EXPECT_EQ(attributes.memory_types & UCS_BIT(UCS_MEMORY_TYPE_ZE_DEVICE), 0U);
-    });
-    for (const std::string& line : lines_with(output, "")) {
-        EXPECT_TRUE(line.empty() || line.starts_with("[=") || line.starts_with("[-") ||
-                    line.starts_with("[ ") || line.starts_with("Note: "))
-            << line;
-    }
-}
-
-SUITE_TAGS(absence, "faults");
-
-TEST_F(absence, no_gpu)
-{
-    expect_silent_absence({"ZESIM_CARDS=0"});
-}
-
-TEST_F(absence, no_driver)
-{
-    expect_silent_absence({"ZE_ENABLE_ALT_DRIVERS=/nonexistent/libze_driver.so"});
-    expect_silent_absence({"ZESIM_FAIL=zeInit:1:0x78000001:999"});
-}
-
-TEST_F(absence, no_loader)
-{
-    const std::filesystem::path built = variable("UCX_PLUGIN_PATH");
-    const std::string core = "libucx_ze_core-" PACKAGE_VERSION ".so";
-    const library_copy plugin(built / core, core, "libze_loader.so", "libze_absent.so");
-    std::filesystem::copy(built / "libuct_ze.so.0", plugin.folder);
-    expect_silent_absence({"UCX_PLUGIN_PATH=" + plugin.folder});
-}
-
-// The plugin tells by the name, so a small library of the system can play the wheel's UCX.
-TEST_F(absence, beside_a_second_ucx_nothing_is_registered_and_one_line_gives_the_remedy)
-{
-    in_fresh_process({}, [] {
-        unsetenv("UCX_ZE_LEAKS_DEBUG");
-        link_map* harmless = nullptr;
-        CHECKED(dlinfo(dlopen("libutil.so.1", RTLD_NOW), RTLD_DI_LINKMAP, &harmless) == 0);
-        const library_copy wheel(harmless->l_name, "libuct-1a2b3c4d.so.0", "libutil", "libuct-");
-        ASSERT_NE(dlopen(wheel.path.c_str(), RTLD_NOW), nullptr) << dlerror();
-        EXPECT_EQ(find_component("ze_cpy"), nullptr);
-        EXPECT_EQ(find_component("ze_ipc"), nullptr);
-        expect_message_arrives(ucp_stack(), pageable, 100);
-        expect_one_message({"libuct-1a2b3c4d.so.0", "--with-ucx="});
-    });
 }
 
 } // namespace

@@ -1,5 +1,5 @@
 // Service threads, timers and warnings.
-#include "base/util/async_timer.h"
+#include "base/util/timer.h"
 #include "test/base/with_core.h"
 
 #include <latch>
@@ -51,11 +51,12 @@ TEST(service_tasks, without_a_thread_the_caller_runs_them_or_keeps_them)
     EXPECT_TRUE(kept);
 }
 
-TEST(async_timers, stay_whole_for_a_callback_that_is_running_when_they_are_stopped)
+TEST(timers, stay_whole_for_a_callback_that_is_running_when_they_are_stopped)
 {
+    timer_thread runner;
     for (int round = 0; round < 200; ++round) {
         std::atomic<int> calls{0};
-        async_timer timer([&] {
+        ucxze::timer timer(runner, [&] {
             ++calls;
             timer.fire_after(1us);
         });

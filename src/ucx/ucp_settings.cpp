@@ -1,0 +1,195 @@
+#include "ucx/ucp_settings.h"
+
+#include "base/device/driver_start.h"
+#include "ucx/boundary.h"
+
+#include <ucs/config/parser.h>
+
+#include <algorithm>
+#include <list>
+#include <mutex>
+#include <set>
+#include <span>
+
+namespace ucxze::ucp_settings
+{
+namespace
+{
+
+// Without it, a put or get that no transport can do in one copy goes in 8 KiB messages.
+constexpr const char* pipelining = "RMA_PPLN_ENABLE";
+
+struct located_field {
+    ucs_config_field_t* field = nullptr;
+    size_t offset = 0; // in the whole configuration
+};
+
+located_field find_field(ucs_config_field_t* table, std::string_view name)
+{
+    for (ucs_config_field_t* field = table; field->name != nullptr; ++field) {
+        if (name == field->name) {
+            return {field, field->offset};
+        }
+        if (field->name[0] == '\0' && field->parser.arg != nullptr) {
+            // NOLINTNEXTLINE(*-const-cast): a nested table, which UCP has not made const
+            auto* nested = static_cast<ucs_config_field_t*>(const_cast<void*>(field->parser.arg));
+            if (const located_field found = find_field(nested, name); found.field != nullptr) {
+                return {found.field, field->offset + found.offset};
+            }
+        }
+    }
+    return {};
+}
+
+struct state {
+    ucs_config_field_t* table = nullptr;
+    std::string (*copy_device)() = nullptr;
+    size_t pipelining_offset = 0;
+    int wants_pipelining = 1;
+    std::mutex mutex;
+    std::set<const void*> read_since_load; // where that value already has our default
+    std::set<std::string> warnings;
+    std::list<driver_start::listener> warn_at_start;
+
+    static state& get()
+    {
+        static auto& only = *new state;
+        return only;
+    }
+};
+
+// One of UCP's lists of transports or devices, in one configuration.
+class allow_list
+{
+public:
+    allow_list(void* config, const char* name)
+        : config_(config), name_(name),
+          list_(*reinterpret_cast<const ucs_config_allow_list_t*>(
+              static_cast<char*>(config) + find_field(state::get().table, name).offset))
+    {
+    }
+
+    bool allows_all() const { return list_.mode == UCS_CONFIG_ALLOW_LIST_ALLOW_ALL; }
+
+    bool names_any(std::initializer_list<std::string_view> wanted) const
+    {
+        return std::ranges::any_of(entries(), [&](std::string_view entry) {
+            entry.remove_prefix(entry.starts_with('\\') ? 1 : 0); // "this is no alias"
+            return std::ranges::find(wanted, entry) != wanted.end();
+        });
+    }
+
+    // A site's list of what to allow predates us, and is extended. One that forbids us is obeyed.
+    void admit(const std::string& ours, std::string_view alias, const char* with = "") const
+    {
+        const bool is_named = names_any({ours, alias});
+        if (list_.mode == UCS_CONFIG_ALLOW_LIST_ALLOW && !is_named) {
+            const std::string extended = text() + "," + ours + with;
+            ucs_diag("ucx-ze: UCX_%s is extended to %s, for GPU memory", name_, extended.c_str());
+            ucs_config_parser_set_value(config_, state::get().table, nullptr, name_,
+                                        extended.c_str());
+        } else if (list_.mode == UCS_CONFIG_ALLOW_LIST_NEGATE && is_named) {
+            warn(format("ucx-ze: UCX_%s=^%s forbids ze_copy, so UCP takes device memory for host "
+                        "memory and crashes on it; take %s out of that list",
+                        name_, text().c_str(),
+                        std::string(names_any({ours}) ? ours : alias).c_str()));
+        }
+    }
+
+private:
+    std::span<char* const> entries() const
+    {
+        return {list_.array.names, allows_all() ? 0 : list_.array.count};
+    }
+
+    std::string text() const
+    {
+        std::string joined;
+        for (const char* entry : entries()) {
+            joined += (joined.empty() ? "" : ",") + std::string(entry);
+        }
+        return joined;
+    }
+
+    // Only a process that uses a GPU needs to hear it.
+    static void warn(const std::string& message)
+    {
+        if (state::get().warnings.insert(message).second) {
+            state::get().warn_at_start.emplace_back([message] { ucs_warn("%s", message.c_str()); });
+        }
+    }
+
+    void* config_;
+    const char* name_;
+    const ucs_config_allow_list_t& list_;
+};
+
+void admit_transports(void* config)
+{
+    const allow_list transports(config, "TLS");
+    const bool shares_memory = transports.names_any({"sm", "shm", "mm", "posix", "sysv", "xpmem"});
+    const bool adds_ipc = shares_memory && !transports.names_any({"ze_ipc"});
+    transports.admit("ze_copy", "ze", adds_ipc ? ",ze_ipc" : "");
+    if (const allow_list devices(config, "ACC_DEVICES"); !devices.allows_all()) {
+        const std::string device = state::get().copy_device();
+        devices.admit(device, device);
+    }
+}
+
+int on_read(const char* text, void* value, const void* arg) noexcept
+{
+    const std::lock_guard lock(state::get().mutex);
+    state::get().read_since_load.insert(value);
+    return ucs_config_sscanf_bool(text, value, arg);
+}
+
+// Only ucp_init copies this value, and it looks at the lists afterwards.
+ucs_status_t on_copy(const void* source, void* copy, const void* /*arg*/) noexcept
+{
+    return guarded("ucx-ze", [&] {
+        state& self = state::get();
+        const std::lock_guard lock(self.mutex);
+        *static_cast<int*>(copy) = self.read_since_load.contains(source)
+                                       ? *static_cast<const int*>(source)
+                                       : self.wants_pipelining;
+        // NOLINTNEXTLINE(*-const-cast): UCP allocated it
+        admit_transports(const_cast<char*>(static_cast<const char*>(source)) -
+                         self.pipelining_offset);
+        return UCS_OK;
+    });
+}
+
+// As the environment and ucx.conf have it, with our default.
+int read_pipelining()
+{
+    ucs_config_field_t fields[] = {{pipelining, "y", "", 0, UCS_CONFIG_TYPE_BOOL}, {}};
+    ucs_config_global_list_entry_t table{"", "", fields, sizeof(int), {}, 0};
+    int value = 1;
+    ucs_config_parser_fill_opts(&value, &table, UCS_DEFAULT_ENV_PREFIX, 1);
+    return value;
+}
+
+} // namespace
+
+void take_over(std::string (*copy_device)())
+{
+    state& self = state::get();
+    self.copy_device = copy_device;
+    self.wants_pipelining = read_pipelining();
+    ucs_list_link_t* const head = &ucs_config_global_list;
+    for (ucs_list_link_t* link = head->next; link != head; link = link->next) {
+        const auto* entry = reinterpret_cast<const ucs_config_global_list_entry_t*>(
+            reinterpret_cast<char*>(link) - offsetof(ucs_config_global_list_entry_t, list));
+        if (std::string_view(entry->name) != "UCP context") {
+            continue;
+        }
+        const auto [field, offset] = find_field(entry->table, pipelining);
+        self.table = entry->table;
+        self.pipelining_offset = offset;
+        field->dfl_value = "y";
+        field->parser.read = on_read;
+        field->parser.clone = on_copy;
+    }
+}
+
+} // namespace ucxze::ucp_settings
