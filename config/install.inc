@@ -6,20 +6,24 @@ src_libuct_ze_la_SOURCES += src/tools/module_mark.cpp
 src_libucx_perftest_ze_la_SOURCES += src/tools/module_mark.cpp
 place_modules = $(SHELL) $(srcdir)/config/place_modules.sh
 
-install-exec-hook: $(modules:%=src/%.la)
+install-exec-hook: $(modules:%=src/%.la) $(mpi_modules:%=src/%.la)
 	$(AM_V_at)INSTALL="$(INSTALL_PROGRAM)" $(place_modules) install "$(DESTDIR)$(moduledir)" $(modules)
 	$(INSTALL_PROGRAM) src/.libs/$(core_library) "$(DESTDIR)$(moduledir)"
+	$(INSTALL_PROGRAM) $(mpi_modules:%=src/.libs/%.so) "$(DESTDIR)$(moduledir)"
+	$(AM_V_at)$(place_modules) link "$(DESTDIR)$(libdir)/openmpi" $(components)
 	@test "$(libdir)" -ef "$(UCX_LIBDIR)" || \
-	    echo "For UCX to find the plugin: export UCX_PLUGIN_PATH=$(moduledir)"
+	    echo "For UCX to find the plugin, use ucx_ze_run, or: export UCX_PLUGIN_PATH=$(moduledir)"
 
 uninstall-local:
 	$(AM_V_at)$(place_modules) uninstall "$(DESTDIR)$(moduledir)" $(modules)
+	$(AM_V_at)$(place_modules) uninstall "$(DESTDIR)$(libdir)/openmpi" $(components)
+	rm -f $(mpi_modules:%="$(DESTDIR)$(moduledir)/%.so")
 	rm -f "$(DESTDIR)$(moduledir)/$(core_library)" $(suites:%="$(DESTDIR)$(pkglibexecdir)/%")
 
 dist_pkgdata_DATA = contrib/ucx.conf
 
 # The suites that can accept a node: they run on whichever driver is there.
-suites = ze_tests mpi_tests
+suites = ze_tests mpi_tests mpi_table
 built_suites = $(filter $(addprefix %/,$(suites)),$(check_PROGRAMS))
 
 .PHONY: install-tests
@@ -39,5 +43,5 @@ AM_DISTCHECK_CONFIGURE_FLAGS = $(DEPENDENCY_OPTIONS)
 EXTRA_DIST += \
     .ci/run .clang-format .clang-tidy .gitignore .ruff.toml docs \
     config/place_modules.sh contrib/bench contrib/check_layers contrib/run contrib/setup.sh contrib/test \
-    test/clients/mpi_calls.cpp test/tools/info_rename.cpp \
+    test/tools/info_rename.cpp $(wildcard $(srcdir)/test/clients/*.cpp $(srcdir)/test/clients/*.f90) \
     $(wildcard $(srcdir)/contrib/*/*.py $(srcdir)/test/*/*.py $(srcdir)/test/*/*.sh)

@@ -1,7 +1,7 @@
 # shellcheck shell=sh
-# Usage: place_modules.sh install|uninstall FOLDER MODULE...
-# Copies the modules built in src/.libs to FOLDER, or removes them, and leaves alone any file of
-# the same name that is not ours.
+# Usage: place_modules.sh install|link|uninstall FOLDER MODULE...
+# Copies the modules built in src/.libs to FOLDER, links it to those in ../ucx, or removes them.
+# It leaves alone any file of the same name that is not ours.
 set -eu
 action=$1 folder=$2
 shift 2
@@ -20,6 +20,18 @@ if [ "$action" = uninstall ]; then
                 echo "Leaving $file, which is not a module of ucx-ze"
             fi
         done
+    done
+    exit
+fi
+
+if [ "$action" = link ]; then
+    mkdir -p "$folder"
+    for module; do
+        if [ -e "$folder/$module.so" ] && ! is_ours "$folder/$module.so"; then
+            echo "Leaving $folder/$module.so, which is not a module of ucx-ze"
+        else
+            ln -sf "../ucx/$module.so" "$folder/$module.so"
+        fi
     done
     exit
 fi

@@ -1,4 +1,4 @@
-dnl What only the tests, examples and benchmarks need.
+dnl What only the tests need.
 AC_DEFUN([UCXZE_CHECK_TEST_TOOLS], [
     AC_ARG_ENABLE([tests],
         [AS_HELP_STRING([--disable-tests], [build no tests and no simulated driver])],
@@ -11,14 +11,4 @@ AC_DEFUN([UCXZE_CHECK_TEST_TOOLS], [
     AM_CONDITIONAL([WITH_TESTS], [test "$enable_tests" = yes])
     AC_CHECK_HEADER([libdrm/i915_drm.h])
     AM_CONDITIONAL([WITH_STUBS], [test "$ac_cv_header_libdrm_i915_drm_h" = yes])
-
-    AC_ARG_WITH([mpi],
-        [AS_HELP_STRING([--with-mpi=DIR], [an MPI for the MPI example, tests and benchmark])],
-        [], [with_mpi=no])
-    AS_IF([test "$with_mpi" != no], [
-        UCXZE_PREFIX_FLAGS([MPI], [$with_mpi], [mpi])
-        UCXZE_WITH_FLAGS([MPI],
-            [AC_CHECK_HEADER([mpi.h], [], [AC_MSG_ERROR([mpi.h was not found under $with_mpi])])])
-    ])
-    AM_CONDITIONAL([WITH_MPI], [test "$with_mpi" != no])
 ])

@@ -14,6 +14,7 @@ AC_DEFUN([UCXZE_CHECK_UCX], [
     ])
     AC_SUBST([UCX_LIBDIR])
     AC_SUBST([UCX_BINDIR], [${UCX_PREFIX:-/usr}/bin])
+    AC_SUBST([UCX_CONFIGDIR], [${UCX_PREFIX%/usr}/etc/ucx])
 
     dnl UCX looks for modules beside its own libraries, so that is where they go unless told.
     AS_IF([test -n "$UCX_PREFIX" && test "$prefix" = NONE], [prefix=$UCX_PREFIX])

@@ -59,7 +59,9 @@ find_ucx_and_mpi() {
     fi
     local mpirun
     mpi=no
-    if mpirun=$(PATH=$ucx/bin:$PATH type -P mpirun) && [[ -f ${mpirun%/bin/*}/include/mpi.h ]]; then
+    if [[ -n ${MPI_PREFIX:-} ]]; then
+        mpi=$MPI_PREFIX
+    elif mpirun=$(PATH=$ucx/bin:$PATH type -P mpirun) && [[ -f ${mpirun%/bin/*}/include/mpi.h ]]; then
         mpi=${mpirun%/bin/*}
     fi
 }
@@ -99,6 +101,7 @@ set_up() {
     export OMPI_MCA_pml=${OMPI_MCA_pml:-ucx} OMPI_MCA_osc=${OMPI_MCA_osc:-ucx}
     export OMPI_MCA_opal_common_ucx_tls=${OMPI_MCA_opal_common_ucx_tls:-any}
     export OMPI_MCA_opal_common_ucx_devices=${OMPI_MCA_opal_common_ucx_devices:-any}
+    export OMPI_MCA_opal_mca_base_component_path=$UCX_PLUGIN_PATH:SYSTEM_DEFAULT:USER_DEFAULT
     ((EUID != 0)) || export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 }
 

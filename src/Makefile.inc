@@ -45,6 +45,8 @@ src_libze_la_SOURCES = \
     src/base/memory/dmabuf_imports.h \
     src/base/memory/free_callback.cpp \
     src/base/memory/free_callback.h \
+    src/base/memory/host_buffers.cpp \
+    src/base/memory/host_buffers.h \
     src/base/memory/host_ranges.cpp \
     src/base/memory/host_ranges.h \
     src/base/memory/local_mappings.cpp \
@@ -60,6 +62,10 @@ src_libze_la_SOURCES = \
     src/base/memory/pool.cpp \
     src/base/memory/pool.h \
     src/base/memory/thread_cache.h \
+    src/base/transfer/copy_stream.cpp \
+    src/base/transfer/copy_stream.h \
+    src/base/transfer/failure_trap.cpp \
+    src/base/transfer/failure_trap.h \
     src/base/transfer/migrating_transfers.cpp \
     src/base/transfer/migrating_transfers.h \
     src/base/transfer/mover.cpp \
@@ -180,6 +186,8 @@ src_libuct_ze_la_SOURCES = \
     src/ucx/shared_memory_flush.cpp \
     src/ucx/shared_memory_flush.h \
     src/ucx/ucp_abi.h \
+    src/ucx/ucp_atomics.cpp \
+    src/ucx/ucp_atomics.h \
     src/ucx/ucp_habits.cpp \
     src/ucx/ucp_habits.h \
     src/ucx/ucp_protocols.cpp \
@@ -192,4 +200,5 @@ src_libuct_ze_la_SOURCES = \
     src/ucx/ucx_memtype_cache.h
 EXTRA_DIST += src/core.map src/module.map
 
+include src/mpi/Makefile.inc
 include src/tools/Makefile.inc

@@ -3,6 +3,7 @@
 #include "copy/copy.h"
 #include "ipc/ipc.h"
 #include "ucx/boundary.h"
+#include "ucx/ucp_atomics.h"
 #include "ucx/ucp_protocols.h"
 #include "ucx/ucp_settings.h"
 #include "ucx/ucx_library.h"
@@ -20,6 +21,7 @@ extern "C" __attribute__((visibility("default"))) ucs_status_t ucs_module_global
         ipc::register_transport();
         ucp_settings::take_over(copy::listed_device);
         ucp_protocols::take_over();
+        ucp_atomics::take_over();
         return UCS_OK;
     });
 }

@@ -38,6 +38,7 @@ test_ze_tests_SOURCES = \
     test/support/support_test.cpp \
     test/tools/perftest_test.cpp \
     test/ucx/abi_test.cpp \
+    test/ucx/atomics_test.cpp \
     test/ucx/module_test.cpp \
     test/ucx/no_gpu_test.cpp \
     test/ucx/stress_test.cpp \
@@ -72,7 +73,8 @@ test_unit_tests_SOURCES = \
     test/base/memory/host_ranges_unit.cpp \
     test/base/transfer/scheduler_unit.cpp \
     test/base/util/threads_unit.cpp \
-    test/ipc/keys_unit.cpp
+    test/ipc/keys_unit.cpp \
+    test/tools/binding_unit.cpp
 test_unit_tests_LDADD = src/libze.la test/libtags.la -lze_loader
 $(test_unit_tests_OBJECTS): CXXFLAGS += $(quick_cxxflags)
 

@@ -31,7 +31,7 @@ std::map<std::string, words>& tagged()
 bool is_known(const std::string& tag)
 {
     const bool known = words_of("faults own_machine no_driver other_programs unsanitized raw_pages "
-                                "large exhaustive ordering network threads")
+                                "large exhaustive ordering network threads interposer windows")
                            .contains(tag);
     if (!known) {
         std::printf("no tag is called '%s'; see test/tags.h\n", tag.c_str());

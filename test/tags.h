@@ -17,6 +17,8 @@ namespace ucxze::test
 ///   ordering        could be upset by slow engines
 ///   network         is also run with TCP as the only way between processes
 ///   threads         has several threads at work in the plugin
+///   interposer      needs MPI's interposer, and not only the components
+///   windows         needs Open MPI's osc ucx
 bool add_tags(const char* suite, const char* test, const char* tags);
 
 /// RUN_ALL_TESTS, within GoogleTest's filter. Fails if a tag or a tagged test does not exist.

@@ -8,6 +8,7 @@ measure_sources = \
     contrib/benchmark/programs/point.cpp contrib/benchmark/programs/point.h \
     contrib/benchmark/programs/raw_link.cpp \
     contrib/benchmark/programs/release_stack.h \
+    contrib/benchmark/programs/sampling.h \
     contrib/benchmark/programs/sweep.cpp contrib/benchmark/programs/sweep.h \
     contrib/benchmark/programs/team.h \
     contrib/benchmark/programs/two_sided.h \
@@ -27,8 +28,14 @@ contrib_benchmark_measure_LDADD = $(measure_ldadd)
 contrib_benchmark_measure_mpi_SOURCES = $(measure_sources) contrib/benchmark/programs/mpi_team.cpp
 contrib_benchmark_measure_mpi_LDFLAGS = $(measure_ldflags) $(MPI_LDFLAGS)
 contrib_benchmark_measure_mpi_LDADD = $(measure_ldadd) -lmpi
+
+EXTRA_PROGRAMS += contrib/benchmark/measure_collectives
+contrib_benchmark_measure_collectives_SOURCES = \
+    contrib/benchmark/programs/collectives.cpp contrib/benchmark/programs/gpu_memory.cpp
+contrib_benchmark_measure_collectives_LDFLAGS = $(measure_ldflags) $(MPI_LDFLAGS)
+contrib_benchmark_measure_collectives_LDADD = src/tools/libperftest_gpus.la -lmpi
 if WITH_MPI
-bench_programs += contrib/benchmark/measure_mpi
+bench_programs += contrib/benchmark/measure_mpi contrib/benchmark/measure_collectives
 endif
 
 .PHONY: bench-programs

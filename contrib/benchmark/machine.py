@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from launch import Command
-from rows import Contender, Row
+from rows import BY_HAND, Contender, Row
 
 _ROOT = Path(__file__).resolve().parents[2]
 _LIBRARIES = {
@@ -91,12 +91,20 @@ class Machine:
         if interface != "mpi":
             paired = row.processes == 2 and contender.stack != "raw"
             return Command([*self.launcher, str(program), memory], settings, paired)
-        # Open MPI must hand every buffer to UCX, and place ranks as the other interfaces do.
-        settings |= {"OMPI_MCA_accelerator": "null", "OMPI_MCA_coll": "^ucc"}
         mpirun = [f"{self.mpi}/bin/mpirun", "-n", str(row.processes)]
-        mpirun += ["--oversubscribe", "--bind-to", "none"]
+        mpirun += ["--oversubscribe", "--bind-to", "none"]  # as the other interfaces place ranks
         if "LD_LIBRARY_PATH" in settings:  # mpirun may put its own folder first
             mpirun += ["env", f"LD_LIBRARY_PATH={settings.pop('LD_LIBRARY_PATH')}"]
+        settings["OMPI_MCA_coll"] = "^ucc"
+        if contender.stack == "plugin":
+            mpirun.append(str(self.build / "src/tools/ucx_ze_run"))
+        else:
+            uses_cuda = contender.stack == "cuda" and row.collective_up_to
+            settings["OMPI_MCA_accelerator"] = "cuda" if uses_cuda else "null"
+            settings["OMPI_MCA_op"] = "^ze"
+        if row.collective_up_to:
+            how = "by-hand" if contender == BY_HAND else memory
+            return Command([*self.launcher, *mpirun, f"{program}_collectives", how], settings)
         return Command([*self.launcher, *mpirun, f"{program}_mpi", memory], settings)
 
     def _stack_settings(self, stack: str) -> dict[str, str]:

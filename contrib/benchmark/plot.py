@@ -28,7 +28,7 @@ def _shares(comparison: Comparison) -> dict[str, float]:
 
 def _panels(comparisons: list[Comparison]) -> list[list[Comparison]]:
     """Of each row, only the first interface is drawn."""
-    swept = [one for one in comparisons if not ROW_BY_NAME[one.case.row].fixed and _shares(one)]
+    swept = [one for one in comparisons if ROW_BY_NAME[one.case.row].has_limit and _shares(one)]
     panels = []
     for _, row in groupby(swept, lambda one: (one.case.driver, one.case.hardware, one.case.row)):
         first = list(next(groupby(row, lambda one: one.case.interface))[1])

@@ -28,6 +28,7 @@ RAW = Contender("raw", "raw")
 PEER = Contender("peer", "peer")
 CUDA = Contender("cuda", "cuda")
 NO_PLUGIN = Contender("no-plugin", "stock")
+BY_HAND = Contender("by-hand", "stock")
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,13 @@ class Row:
     devices_needed: int = 1
     scattered: bool = False
     without_ipc: bool = False
+    # A collective or a halo, named by `path` and timed one call at a time, up to this size.
+    collective_up_to: int = 0
+
+    @property
+    def has_limit(self) -> bool:
+        """Whether it is swept beside raw Level Zero."""
+        return not self.fixed and not self.collective_up_to
 
     @property
     def raw_path(self) -> str:
@@ -74,6 +82,10 @@ def _host_row(kind: str, memory: str) -> Row:
     )
 
 
+def _collective_row(name: str, largest: int = 64 * MIB) -> Row:
+    return Row(name, name, ("mpi",), (OURS, BY_HAND, CUDA), 2, collective_up_to=largest)
+
+
 _ALL_TO_ALL = ",".join(f"device{a}>device{b}" for a, b in permutations(range(12), 2))
 
 ROWS = (
@@ -87,6 +99,8 @@ ROWS = (
     Row("ipc", "device0>device1", processes=2),
     Row("ipc-get", "device0<device1", ("uct", "rma"), processes=2),
     Row("no-ipc", "device0>device1", ("tag", "mpi"), processes=2, without_ipc=True),
+    *map(_collective_row, ("allreduce", "bcast", "allgather", "alltoall")),
+    _collective_row("halo", 256 * KIB),
     Row(
         "scattered-get",
         "device0<device1",

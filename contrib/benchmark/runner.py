@@ -101,6 +101,8 @@ class Runner:
     def _shapes(self, row: Row) -> list[tuple[int, int]]:
         if row.fixed:
             return [row.fixed]
+        if row.collective_up_to:
+            return [(size, 1) for size in self._choices.sizes if size <= row.collective_up_to]
         shapes = set()
         for window in self._choices.windows:
             # Two processes take turns on an NVIDIA GPU, and a lone message would time the turns.

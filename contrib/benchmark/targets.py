@@ -44,7 +44,8 @@ class Target:
         return f"{figure:+.0f} ns a buffer" if self.per_buffer else f"{figure:.2f}x"
 
 
-_SWEPT = tuple(row.name for row in ROWS if not row.fixed)
+_COLLECTIVES = tuple(row.name for row in ROWS if row.collective_up_to)
+_SWEPT = tuple(row.name for row in ROWS if row.has_limit)
 _LARGE = (16 * MIB, LARGEST)
 _IPC = (4 * KIB, 64 * MIB)
 
@@ -73,6 +74,7 @@ TARGETS = (
            ("host-heap", "host-stack"), per_buffer=True),
     Target("host message, other memory", "no-plugin", 100, _STUB, ("host-mmap",), per_buffer=True),
     Target("100,000 live allocations", "with-10000", 1, ("intel", *_STUB), ("live-allocations",)),
+    Target("collectives and halos", "by-hand", 1, _GPU + _STUB, _COLLECTIVES),
     Target("every swept row", "peer", 1, _GPU + _STUB, _SWEPT),
 )
 # fmt: on

@@ -1,5 +1,5 @@
-// Two MPI ranks swap Level Zero device buffers. The MPI calls are the ordinary ones: with the
-// plugin loaded, UCX finds out by itself what the pointers are.
+// Two MPI ranks swap and sum Level Zero device buffers. The MPI calls are the ordinary ones: with
+// the plugin loaded, UCX finds out by itself what the pointers are.
 #include "gpu.h"
 
 #define OMPI_SKIP_MPICXX
@@ -14,6 +14,13 @@
 
 namespace
 {
+
+// MPICH cannot yet reduce device memory.
+#ifdef OPEN_MPI
+constexpr bool has_open_mpi = true;
+#else
+constexpr bool has_open_mpi = false;
+#endif
 
 /// The plugin counts its operations by transport and route in UCX's virtual file system.
 /// Returns those whose count has changed since the last call.
@@ -51,6 +58,28 @@ bool exchange(gpu& device, int rank, int size)
     return device.download(incoming, size) == message_of(other, size);
 }
 
+bool sum(gpu& device, int rank, int size)
+{
+    const int count = size / static_cast<int>(sizeof(double));
+    double* values = device.upload(std::vector<double>(count, rank + 0.25));
+
+    MPI_Allreduce(MPI_IN_PLACE, values, count, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+
+    return device.download(values, count) == std::vector<double>(count, 1.5);
+}
+
+/// Returns whether the data was right on both ranks.
+bool report(int rank, const char* call, int size, bool is_right)
+{
+    const std::string routes = routes_taken();
+    MPI_Allreduce(MPI_IN_PLACE, &is_right, 1, MPI_CXX_BOOL, MPI_LAND, MPI_COMM_WORLD);
+    if (rank == 0) {
+        std::printf("%-14s%10d  %-32s%s\n", call, size, routes.c_str(),
+                    is_right ? "matched" : "WRONG");
+    }
+    return is_right;
+}
+
 } // namespace
 
 int main(int argc, char** argv)
@@ -63,23 +92,19 @@ int main(int argc, char** argv)
     require(ranks == 2, "run this with two ranks: mpirun -n 2 mpi_exchange");
     routes_taken();
     if (rank == 0) {
-        std::printf("%10s  %-32s%s\n", "bytes", "transport/route", "data");
+        std::printf("%-14s%10s  %-32s%s\n", "call", "bytes", "transport/route", "data");
     }
 
-    int all_match = 1;
+    bool all_match = true;
     {
         gpu device(rank);
         for (const int size : {8, 1 << 10, 64 << 10, 1 << 20, 16 << 20}) {
-            int match = exchange(device, rank, size) ? 1 : 0;
-            const std::string routes = routes_taken();
-            MPI_Allreduce(MPI_IN_PLACE, &match, 1, MPI_INT, MPI_LAND, MPI_COMM_WORLD);
-            if (rank == 0) {
-                std::printf("%10d  %-32s%s\n", size, routes.c_str(),
-                            match != 0 ? "matched" : "WRONG");
-            }
-            all_match &= match;
+            all_match &= report(rank, "MPI_Sendrecv", size, exchange(device, rank, size));
+        }
+        if (has_open_mpi) {
+            all_match &= report(rank, "MPI_Allreduce", 1 << 20, sum(device, rank, 1 << 20));
         }
     }
     MPI_Finalize();
-    return all_match != 0 ? 0 : 1;
+    return all_match ? 0 : 1;
 }

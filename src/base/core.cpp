@@ -60,7 +60,8 @@ core::core(const settings& values, std::shared_ptr<counters> counted)
       pinned(stats, service, config.pin != 0),
       pools(config.pool != 0 ? config.pool_max_size : 0, releases), rings(stats, service),
       probed(gpus, {{config, stats, service, rings}, memory, exports, imports, pools}),
-      sweeps_(timers, [this] { memory.sweep(); })
+      buffers(pinned, config.pool != 0 ? config.host_buffers_max_size : 0),
+      streams(memory, for_transfers()), sweeps_(timers, [this] { memory.sweep(); })
 {
 }
 
@@ -71,6 +72,7 @@ core::owner core::open(const settings& values, std::shared_ptr<counters> counted
 
 void core::closer::operator()(core* closing) const
 {
+    closing->streams.close();
     closing->sweeps_.stop();
     closing->timers.stop();
     closing->service.stop();

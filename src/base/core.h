@@ -3,7 +3,8 @@
 #pragma once
 
 #include "base/device/driver_start.h"
-#include "base/transfer/mover.h"
+#include "base/memory/host_buffers.h"
+#include "base/transfer/copy_stream.h"
 
 namespace ucxze
 {
@@ -41,6 +42,8 @@ public:
     pool_manager pools;
     ring_pool rings;
     probes probed;
+    host_buffers buffers;
+    copy_streams streams;
 
 private:
     core(const settings& values, std::shared_ptr<counters> counted);

@@ -14,6 +14,7 @@ EXTRA_DIST += src/tools/perftest.map
 bin_PROGRAMS += src/tools/ucx_ze_info
 src_tools_ucx_ze_info_LDADD = src/libze.la src/tools/libperftest_gpus.la -lze_loader -lucp -luct -lucs
 src_tools_ucx_ze_info_SOURCES = \
+    src/tools/info/binding.cpp src/tools/info/binding.h \
     src/tools/info/check.cpp src/tools/info/check.h \
     src/tools/info/main.cpp \
     src/tools/info/report.cpp src/tools/info/report.h \
@@ -21,3 +22,10 @@ src_tools_ucx_ze_info_SOURCES = \
     src/tools/info/survey.cpp src/tools/info/survey.h \
     src/tools/info/uct_port.cpp src/tools/info/uct_port.h \
     src/tools/info/child_process.cpp src/tools/info/child_process.h
+
+bin_PROGRAMS += src/tools/ucx_ze_run
+src_tools_ucx_ze_run_SOURCES = \
+    src/tools/run/main.cpp src/tools/run/variables.cpp src/tools/run/variables.h
+src_tools_ucx_ze_run_CPPFLAGS = \
+    $(AM_CPPFLAGS) -DPROGRAM_FOLDER='"$(bindir)"' -DMODULE_FOLDER='"$(moduledir)"' \
+    -DUCX_CONFIG_FOLDER='"$(UCX_CONFIGDIR)"'

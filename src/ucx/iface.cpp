@@ -4,7 +4,6 @@
 #include <ucs/sys/uid.h>
 #include <unistd.h>
 
-#include <cinttypes>
 #include <cstring>
 
 namespace ucxze
@@ -380,14 +379,7 @@ void iface::classify(buffer& side, uintptr_t address, size_t bytes, const memh* 
         registered->covers(address, bytes) && registered->memory.contains(address, bytes)) {
         return side.set(registered->memory, address, bytes);
     }
-    const allocation memory = parts().memory.verify_span(address, bytes);
-    if (!memory.contains(address, bytes)) {
-        throw error(UCS_ERR_INVALID_ADDR,
-                    format("%zu bytes at 0x%" PRIxPTR
-                           " overrun the allocation of %zu bytes at 0x%" PRIxPTR,
-                           bytes, address, memory.size, memory.base));
-    }
-    side.set(memory, address, bytes);
+    side.set(parts().memory.verify_whole(address, bytes), address, bytes);
 }
 
 size_t iface::length_of(const uct_iov_t* iov, size_t count)

@@ -1,6 +1,8 @@
 // The parts of UCP 1.22 that are not installed, declared as in abi.h.
 #pragma once
 
+#include <uct/api/uct.h>
+
 #include <cstddef>
 #include <cstdint>
 
@@ -57,6 +59,23 @@ struct proto {
     unsigned flags;
     unsigned dt_mask;
     void (*probe)(const proto_init_params*);
+};
+
+// ucp_am_handler_t
+struct am_handler {
+    uint64_t features;
+    uct_am_callback_t cb;
+    void* tracer;
+    uint32_t flags;
+    uct_am_callback_t proxy_cb; // in place of `cb`, on an interface that has not been used yet
+};
+
+// ucp_atomic_req_hdr_t, which one operand follows, or two for a compare-and-swap
+struct [[gnu::packed]] atomic_req_hdr {
+    uint64_t address;
+    uint64_t req[2];
+    uint8_t length;
+    uint8_t opcode;
 };
 
 } // namespace ucxze::abi

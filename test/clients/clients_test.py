@@ -1,4 +1,4 @@
-"""The recipes, the examples and the table of MPI calls in docs/clients.md."""
+"""The recipes, the examples and MPICH's table of calls in docs/clients.md."""
 
 import os
 import re
@@ -70,7 +70,7 @@ class Ucp(Client):
 class Mpi(Client):
     launcher: str
     prefix: Path
-    column: int
+    lines_of_exchange: int
 
     def compiled(self, source: str) -> Path:
         program = self.scratch() / "program"
@@ -93,13 +93,32 @@ class Mpi(Client):
         )
 
     def test_point_to_point(self) -> None:
-        self.expect_example(self.example("mpi_exchange"), 5, 32 << 20)
+        self.expect_example(self.example("mpi_exchange"), self.lines_of_exchange, 32 << 20)
 
     def test_one_sided(self) -> None:
         self.expect_example(self.example("mpi_one_sided"), 2, 4 << 20)
 
     def test_halo_exchange(self) -> None:
         self.expect_example(self.example("mpi_halo", 3), 3, 60 << 16)
+
+
+class OpenMpi(Mpi):
+    launcher, prefix, lines_of_exchange = "mpirun", UCX, 6
+
+    def setUp(self) -> None:
+        if not (UCX / "bin/ompi_info").exists():
+            self.skipTest("no Open MPI beside UCX")
+
+    def example(self, name: str, ranks: int = 2) -> list[str | Path]:
+        return recipe(self.launcher, self.prefix, BUILD / "contrib/examples" / name, ranks)
+
+
+class Mpich(Mpi):
+    launcher, prefix, lines_of_exchange = "mpiexec", MPICH, 5
+
+    def setUp(self) -> None:
+        if not MPICH.exists():
+            self.skipTest("no MPICH in .deps")
 
     def test_the_table_of_calls_is_true(self) -> None:
         program = self.compiled("test/clients/mpi_calls.cpp")
@@ -116,29 +135,10 @@ class Mpi(Client):
             if result.returncode != 0:
                 culprit = re.search(r"crashed in (\S+)", result.stdout)
                 assert culprit is not None, result
-                outcomes[tried[-1]] = "UCX" if culprit[1].startswith("libuc") else "MPI"
+                outcomes[tried[-1]] = "crashes" if culprit[1].startswith("libmpi") else culprit[1]
         rows = [line.split("|") for line in PAGE.splitlines() if line.startswith("| `MPI_")]
-        table = {row[1].replace("`", "").strip(): row[self.column].strip() for row in rows}
+        table = {row[1].replace("`", "").strip(): row[2].strip() for row in rows}
         self.assertEqual(table, outcomes)
-
-
-class OpenMpi(Mpi):
-    launcher, prefix, column = "mpirun", UCX, 2
-
-    def setUp(self) -> None:
-        if not (UCX / "bin/ompi_info").exists():
-            self.skipTest("no Open MPI beside UCX")
-
-    def example(self, name: str, ranks: int = 2) -> list[str | Path]:
-        return recipe(self.launcher, self.prefix, BUILD / "contrib/examples" / name, ranks)
-
-
-class Mpich(Mpi):
-    launcher, prefix, column = "mpiexec", MPICH, 3
-
-    def setUp(self) -> None:
-        if not MPICH.exists():
-            self.skipTest("no MPICH in .deps")
 
 
 if __name__ == "__main__":

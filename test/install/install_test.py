@@ -9,6 +9,7 @@ from pathlib import Path
 from harness import BUILD, ROOT, UCX, Case, main, output_of, run
 
 MODULES = ["libuct_ze", "libucx_perftest_ze"]
+COMPONENTS = ["mca_accelerator_ze.so", "mca_op_ze.so"]
 FOREIGN = b"\x7fELF: UCX's own module, built in a folder called ucx-ze"
 
 del os.environ["UCX_PLUGIN_PATH"]
@@ -72,6 +73,21 @@ class Install(Installation):
         output_of(self.make(ucx, "uninstall"))
         self.assertEqual(files_in(ucx), before)
 
+    def test_a_plain_mpirun_finds_the_components_in_open_mpis_prefix(self) -> None:
+        if not (UCX / "bin/ompi_info").exists():
+            self.skipTest("no Open MPI beside UCX")
+        prefix = self.scratch()
+        output_of(self.make(prefix, "install"))
+        ranks: list[str | Path] = ["mpirun", "-n", "2", "--oversubscribe"]
+        unset = dict.fromkeys(name for name in os.environ if name.startswith("OMPI_MCA_"))
+        example = prefix / "libexec/ucx-ze/mpi_exchange"
+        # This moves Open MPI's own folder of components.
+        plain = unset | {"OPAL_PKGLIBDIR": f"{prefix}/lib/openmpi"}
+        table: list[str | Path] = [BUILD / "test/mpi/mpi_table", "--gtest_filter=*that_reduce/*"]
+        self.assertIn("PASSED  ] 3 tests", output_of([*ranks, *table], None, 120, **plain))
+        launched = output_of([*ranks, prefix / "bin/ucx_ze_run", example], None, 120, **unset)
+        self.assertEqual(launched.count("matched"), 6, launched)
+
     def test_anothers_module_is_neither_replaced_nor_removed(self) -> None:
         for module in MODULES:
             prefix = self.scratch()
@@ -111,7 +127,9 @@ class Install(Installation):
         self.assertEqual(
             {name for name in files_in(prefix) if ".so" in name or name.startswith("lib/")},
             {f"lib/ucx/{module}.so{end}" for module in MODULES for end in ("", ".0", ".0.0.0")}
-            | {"lib/ucx/" + core.name for core in (BUILD / "src/.libs").glob("*_core-*.so")},
+            | {"lib/ucx/" + core.name for core in (BUILD / "src/.libs").glob("*_core-*.so")}
+            | {"lib/ucx/" + part.name for part in (BUILD / "src/.libs").glob("libucx_ze_mpi*.so")}
+            | {f"lib/{folder}/{name}" for folder in ("ucx", "openmpi") for name in COMPONENTS},
         )
         for name in files_in(prefix) - {"share/ucx-ze/ucx.conf"}:
             linked = output_of(["readelf", "--dynamic", prefix / name])

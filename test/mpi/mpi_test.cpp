@@ -121,16 +121,3 @@ TEST(mpi_large, device_to_device)
 
 } // namespace
 } // namespace ucxze::test
-
-int main(int argc, char** argv)
-{
-    using namespace ucxze::test;
-    set_test_variables();
-    MPI_Init(&argc, &argv);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    start_seeds_at(rank);
-    GTEST_FLAG_SET(brief, rank != 0);
-    const int status = run_tests(argc, argv);
-    MPI_Finalize(); // the plugin reports its leaks here
-    return take_complaints().empty() ? status : 1;
-}

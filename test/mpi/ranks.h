@@ -1,4 +1,5 @@
-// What the MPI suites share. They run under mpirun with two ranks, each of which runs every test.
+// What the MPI suites share. They run under mpirun, and each rank runs every test. Those in table/
+// take any number of ranks, and the others two.
 #pragma once
 
 #include "test/support/support.h"
@@ -10,6 +11,7 @@ namespace ucxze::test
 {
 
 inline int rank = 0;
+inline int ranks = 0;
 
 inline uint64_t from_rank(int root, uint64_t value)
 {

@@ -194,7 +194,16 @@ bool run_builtin_kernel(gpu_memory& memory, const kernel_launch& launch)
         memory.fill(values[0] + values[1], item_size * launch.work_items,
                     std::as_bytes(std::span(&values[2], 1)).first(pattern_size));
     };
-    if (found.name == "CopyBufferToBufferMiddleRegion") {
+    // Its arguments are the two buffers, their origins and their pitches, the source's first.
+    const auto row_start = [&](size_t side, uint64_t row) {
+        const auto [x, y] = std::pair(values[2 + side] & UINT32_MAX, values[2 + side] >> 32);
+        return values[side] + x + (y + row) * values[4 + side];
+    };
+    if (found.name == "CopyBufferRectBytes2d") {
+        for (uint64_t row = 0; row < launch.rows; ++row) {
+            memory.copy(row_start(1, row), row_start(0, row), launch.work_items);
+        }
+    } else if (found.name == "CopyBufferToBufferMiddleRegion") {
         copy(vector_size);
     } else if (found.name == "CopyBufferToBufferSideRegion") {
         copy(1);

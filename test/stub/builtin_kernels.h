@@ -10,6 +10,7 @@ struct kernel_launch {
     uint64_t code_address;
     std::array<std::byte, 256> arguments;
     uint64_t work_items;
+    uint64_t rows; ///< work items in the second dimension
 };
 
 /// False for any other kernel. From any thread.

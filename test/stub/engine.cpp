@@ -322,8 +322,11 @@ void engine::run_walker(const command& walker)
                                         ? walker.bits(6, 0, 10) + 1
                                         : (descriptor.bits(5, 0, 10) - 1) * lanes_in_thread +
                                               std::popcount(walker.words[5]);
-        kernel_launch made{
-            instruction_base_ + (descriptor.words[0] & ~63U), {}, group_size * walker.words[7]};
+        const uint64_t group_rows = makes_local_ids ? walker.bits(6, 10, 10) + 1 : 1;
+        kernel_launch made{instruction_base_ + (descriptor.words[0] & ~63U),
+                           {},
+                           group_size * walker.words[7],
+                           group_rows * walker.words[8]};
         // The first arguments may follow the command itself.
         const auto rest =
             std::ranges::copy(sync.bytes(5, walker.flag(4, 25) ? 32 : 0), made.arguments.begin());

@@ -45,19 +45,25 @@ obstacle_to_xe() {
     fi
 }
 
-need_debian_testing() {
-    local packages=libze-intel-gpu1,libze1,libigc2,libigdfcl2,libnuma1,linux-libc-dev
-    [[ -f $testing/.packages && $(<"$testing/.packages") == "$packages" ]] && return
+# need_debian_root FOLDER RELEASE PACKAGE,...
+need_debian_root() {
+    [[ -f $1/.packages && $(<"$1/.packages") == "$3" ]] && return
     need_debian debootstrap
-    say "installing Intel's current driver from Debian testing"
-    rm -rf --one-file-system "$testing"
+    say "installing from Debian $2: $3"
+    rm -rf --one-file-system "$1"
     mkdir -p "$deps"
     # In a namespace, so that an interrupted run leaves nothing mounted.
-    quietly unshare --mount debootstrap --variant=minbase "--include=$packages" testing "$testing"
+    quietly unshare --mount debootstrap --variant=minbase "--include=$3" "$2" "$1"
+    echo "$3" >"$1/.packages"
+}
+
+need_debian_testing() {
+    need_debian_root "$testing" testing \
+        libze-intel-gpu1,libze1,libigc2,libigdfcl2,libnuma1,linux-libc-dev
     # The stub needs this one header; the others would not fit this system's.
-    mkdir "$testing/include"
-    sed 's|"drm.h"|<libdrm/drm.h>|' "$testing/usr/include/drm/xe_drm.h" >"$testing/include/xe_drm.h"
-    echo "$packages" >"$testing/.packages"
+    local header=$testing/include/xe_drm.h
+    mkdir -p "$testing/include"
+    [[ -f $header ]] || sed 's|"drm.h"|<libdrm/drm.h>|' "$testing/usr/include/drm/xe_drm.h" >"$header"
 }
 
 # Installs the current driver, builds the xe stub, and says which release the driver is.

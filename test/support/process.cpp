@@ -274,6 +274,15 @@ std::vector<std::string> lines_with(const std::string& text, const std::string& 
     return found;
 }
 
+uint64_t number_from(const char* name, uint64_t usual)
+{
+    const std::string text = variable(name);
+    if (text.find_first_not_of("0123456789") != std::string::npos) {
+        throw std::invalid_argument(std::string(name) + " must be a whole number, not " + text);
+    }
+    return text.empty() ? usual : std::stoull(text);
+}
+
 std::string quick_start()
 {
     const bool is_simulated = variable("ZE_ENABLE_ALT_DRIVERS").ends_with("libze_sim.so");

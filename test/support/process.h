@@ -15,6 +15,9 @@ namespace ucxze::test
 /// "NAME=value" sets a variable, and "NAME" unsets it.
 using variable_list = std::vector<std::string>;
 
+/// The number in a variable, for a longer run by hand.
+uint64_t number_from(const char* name, uint64_t usual);
+
 /// For a child that uses UCX, whose default memory hooks spin for 0.4 s at each start. The quick
 /// ones break Intel's compiler if it is loaded after them, so its driver keeps the default.
 std::string quick_start();

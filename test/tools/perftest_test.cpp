@@ -85,6 +85,19 @@ TEST_P(perftest_matrix, no_transport_test_or_layout_crashes)
     }
 }
 
+TEST_P(perftest_matrix, atomic_tests_pass)
+{
+    const std::string types = std::string("host,") + ucs_memory_type_names[memory_type(GetParam())];
+    for (const char* test : {"ucp_add", "ucp_fadd", "ucp_swap", "ucp_cswap"}) {
+        for (const std::string& memory : {types, types.substr(types.find(',') + 1)}) {
+            const process_result run =
+                run_command({"ucx_perftest", "-l", "-n", "20", "-w", "1", "-m", memory, "-t", test},
+                            {quick_start()});
+            EXPECT_EQ(run.status, 0) << test << " on " << memory << ": " << run.output;
+        }
+    }
+}
+
 TEST_P(perftest_matrix, no_ucp_test_or_rendezvous_scheme_crashes)
 {
     const std::string type = ucs_memory_type_names[memory_type(GetParam())];

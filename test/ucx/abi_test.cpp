@@ -175,6 +175,8 @@ TEST_F(host_abi, what_we_read_of_protocols_matches_libucp)
         LAYOUT(proto_candidate, "ucp_proto_init_elem_t", AT(proto_id), AT(cfg_thresh)),
         LAYOUT(proto_init_params, "ucp_proto_init_params_t", AT(select_param), AT(ctx)),
         LAYOUT(proto_common_init_params, "ucp_proto_common_init_params_t", AT(super)),
+        LAYOUT(am_handler, "ucp_am_handler_t", AT(cb), AT(proxy_cb)),
+        LAYOUT(atomic_req_hdr, "ucp_atomic_req_hdr_t", AT(address), AT(length), AT(opcode)),
     };
     for (const layout& ours : whole) {
         EXPECT_EQ(ours.size, real_layout(library, ours.type).size) << ours.type;

@@ -1,24 +1,11 @@
 #include "contrib/benchmark/programs/sweep.h"
 
 #include <algorithm>
-#include <chrono>
-#include <cstdio>
 
 namespace bench
 {
 namespace
 {
-
-double seconds_now()
-{
-    return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch())
-        .count();
-}
-
-std::string as_nanoseconds(double seconds)
-{
-    return ' ' + std::to_string(seconds * 1e9);
-}
 
 /// One point. All processes take the same steps, since all act on process 0's clock.
 class measurement
@@ -51,7 +38,8 @@ public:
         std::string figures = as_nanoseconds(setup_seconds) + as_nanoseconds(time_rounds(1));
         time_rounds(rounds_.size() - 1);
         poison();
-        figures += take_samples();
+        figures += take_samples(point_.seconds, rounds_.size(), rounds_[0].size(),
+                                [this](size_t count) { return time_rounds(count); });
         return (all_arrived() ? "ok" : "wrong") + figures;
     }
 
@@ -74,30 +62,6 @@ private:
             last_sign_of_life_ = end;
         }
         return std::stod(processes_.broadcast(0, as_nanoseconds(end - start), meanwhile_)) / 1e9;
-    }
-
-    /// Samples until time is up; a sample that is too short doubles the rounds instead.
-    std::string take_samples()
-    {
-        constexpr double sample_share = 1.0 / 32;
-        constexpr size_t least_samples = 3;
-        std::string figures;
-        size_t count = 1;
-        size_t samples = 0;
-        size_t rounds_done = 0;
-        for (double spent = 0;
-             spent < point_.seconds || samples < least_samples || rounds_done < rounds_.size();) {
-            double seconds = time_rounds(count);
-            spent += seconds;
-            rounds_done += count;
-            if (seconds < point_.seconds * sample_share) {
-                count *= 2;
-            } else {
-                figures += as_nanoseconds(seconds / double(count * rounds_[0].size()));
-                ++samples;
-            }
-        }
-        return figures;
     }
 
     void poison()
@@ -150,12 +114,6 @@ bool share_link(const point& one, const point& other)
 }
 
 } // namespace
-
-void tell_driver(const std::string& text)
-{
-    std::printf("bench: %s\n", text.c_str());
-    std::fflush(stdout);
-}
 
 void sweep(std::span<const point> points, team& processes, arenas& memory, bool uses_cuda)
 {

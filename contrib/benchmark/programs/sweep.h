@@ -2,12 +2,10 @@
 #pragma once
 
 #include "contrib/benchmark/programs/link.h"
+#include "contrib/benchmark/programs/sampling.h"
 
 namespace bench
 {
-
-/// Prints "bench: TEXT" for the driver script, among whatever UCX and MPI print.
-void tell_driver(const std::string& text);
 
 /// Collective. For each point, process 0 tells the driver "begin", "alive" every second, and then
 /// "ok" or "wrong" with nanoseconds: to make the link, for the first round, and for one copy in

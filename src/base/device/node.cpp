@@ -189,6 +189,11 @@ void node::add_driver(ze_driver_handle_t handle)
     driver.version = properties.driverVersion;
     // 1.3.27000 is from mid-2023, when Intel's own runtimes made immediate lists their default.
     driver.has_sound_immediate_lists = driver.version >= 0x01030000 + 27000;
+    // Until that spring, a region copy ignored its offset in the allocation. Until spring 2026, it
+    // did not check that a pitch fits the copy engine's 18 bits.
+    driver.longest_pitch = !driver.has_sound_immediate_lists     ? 0
+                           : driver.version < 0x01030000 + 38308 ? (1 << 18) - 1
+                                                                 : INT32_MAX;
 
     const ze_context_desc_t description{ZE_STRUCTURE_TYPE_CONTEXT_DESC, nullptr, 0};
     ze_context_handle_t context = nullptr;
@@ -244,8 +249,8 @@ device& node::add_device(const ze_driver& driver, ze_device_handle_t handle)
     gpu.model_id = properties.deviceId;
     std::ranges::copy(properties.uuid.id, gpu.uuid.begin());
     gpu.may_compress = ip.architecture() >= xe2;
-    gpu.migrates_shared_memory = (properties.flags & ZE_DEVICE_PROPERTY_FLAG_INTEGRATED) == 0 &&
-                                 !has_concurrent_shared_memory(handle);
+    gpu.is_integrated = (properties.flags & ZE_DEVICE_PROPERTY_FLAG_INTEGRATED) != 0;
+    gpu.migrates_shared_memory = !gpu.is_integrated && !has_concurrent_shared_memory(handle);
     read_queue_groups(gpu);
     read_pci_and_memory(gpu);
     return gpu;

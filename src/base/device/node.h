@@ -32,6 +32,8 @@ struct ze_driver {
     context_owner context;
     // In driver 22.43, an immediate list that outgrows its first command buffer repeats old copies.
     bool has_sound_immediate_lists;
+    // Of a region copy; zero if it cannot be trusted with any.
+    size_t longest_pitch;
 
     // Extension functions bypass the loader, which may have wrapped the driver's own handles.
     ze_driver_handle_t native_handle;
@@ -62,7 +64,8 @@ struct device {
     ucs_sys_device_t sys_device = UCS_SYS_DEVICE_ID_UNKNOWN;
     int numa_node = -1;
     uint64_t memory_size = 0;
-    bool is_root = false;      // listed by the driver, as opposed to a sub-device
+    bool is_root = false; // listed by the driver, as opposed to a sub-device
+    bool is_integrated = false;
     bool spans_tiles = false;  // its allocations may lie on several tiles
     bool may_compress = false; // its allocations; only a probe tells whether it does
     // Its shared allocations have one copy here and one on the host, and move as a whole.

@@ -24,7 +24,8 @@ struct appender {
 
     void operator()(const region_copy& work) const
     {
-        const ze_copy_region_t region{0, 0, 0, work.width, work.rows, 0};
+        // With a depth of zero, drivers before 26.18 make a command of each row.
+        const ze_copy_region_t region{0, 0, 0, work.width, work.rows, 1};
         ZE_CHECK(zeCommandListAppendMemoryCopyRegion, list, work.to, &region, work.to_pitch, 0,
                  work.from, &region, work.from_pitch, 0, done, 0, nullptr);
     }

@@ -112,6 +112,18 @@ allocation memtype_cache::verify(uintptr_t address, size_t bytes)
     return span;
 }
 
+allocation memtype_cache::verify_whole(uintptr_t address, size_t bytes)
+{
+    const allocation memory = verify_span(address, bytes);
+    if (!memory.contains(address, bytes)) {
+        throw error(UCS_ERR_INVALID_ADDR,
+                    format("%zu bytes at 0x%" PRIxPTR
+                           " overrun the allocation of %zu bytes at 0x%" PRIxPTR,
+                           bytes, address, memory.size, memory.base));
+    }
+    return memory;
+}
+
 allocation memtype_cache::adopt(const void* base)
 {
     allocation made = ask_driver(reinterpret_cast<uintptr_t>(base), 1);

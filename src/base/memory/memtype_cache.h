@@ -53,6 +53,9 @@ public:
     // over those that follow it without a gap.
     allocation verify_span(uintptr_t address, size_t bytes);
 
+    // The same, but throws if the buffer overruns what it finds.
+    allocation verify_whole(uintptr_t address, size_t bytes);
+
     // For own_buffer. The record stays until forget(), which must precede the free.
     allocation adopt(const void* base);
     void forget(uintptr_t base);

@@ -20,6 +20,9 @@ class pins
 public:
     class registration;
 
+    // Up to here a copy through a staging block costs less than looking for a pin.
+    static constexpr size_t largest_staged = 4 << 10;
+
     pins(counters& stats, service_threads& service, bool enabled)
         : stats_(stats), service_(service), enabled_(enabled)
     {

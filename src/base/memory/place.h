@@ -25,6 +25,8 @@ struct place {
 
     bool on_gpu() const { return owner != nullptr; }
     bool migrates() const { return kind == memory_kind::shared && owner->migrates_shared_memory; }
+    // The CPU cannot reach it, or would take it from under an engine.
+    bool needs_engine() const { return kind == memory_kind::device || migrates(); }
     // As in "GPU0 device".
     std::string text() const { return (on_gpu() ? owner->name + " " : "") + name_of(kind); }
     bool operator==(const place&) const = default;

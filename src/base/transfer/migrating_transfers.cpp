@@ -44,7 +44,7 @@ bool migrating_transfers::start_part(transfer& job, size_t most_written)
     treat_as_pageable_if_on_host(next.to);
     next.turn = next.to.where().migrates() ? turn_ : 0;
     if (next.turn != 0) {
-        next.bytes = std::min(next.bytes, most_written);
+        next.bytes = std::min(next.bytes, job.in_whole_rows(most_written));
         bytes_watched_ += next.bytes;
     }
     if (next.bytes == 0) {

@@ -42,7 +42,8 @@ mover::~mover()
 
 bool mover::map_for_cpu(transfer& job)
 {
-    if (!suits_cpu_map(job.from.where(), job.to.where(), job.bytes, shared_.config)) {
+    if (job.row_bytes != 0 ||
+        !suits_cpu_map(job.from.where(), job.to.where(), job.bytes, shared_.config)) {
         return false;
     }
     for (buffer* side : {&job.from, &job.to}) {
@@ -69,8 +70,8 @@ bool mover::start(transfer& job, bool use_mapping)
     std::byte* to = job.to.address;
     route_facts facts{.cpu_mapped = use_mapping};
     if (!use_mapping) {
-        pin_if_registered(job.from, job.to, job.bytes);
-        pin_if_registered(job.to, job.from, job.bytes);
+        pin_if_registered(job.from, job.to, job.span(job.from));
+        pin_if_registered(job.to, job.from, job.span(job.to));
         if (crosses_cards(job.from.where(), job.to.where()) &&
             !reach_other_card(job, facts, from, to)) {
             awaiting_probe_.push(job);
@@ -86,7 +87,8 @@ bool mover::start(transfer& job, bool use_mapping)
     }
     switch (job.way.kind) {
     case route_kind::host:
-        std::memmove(to, from, job.bytes);
+        copy_rows({to, job.to.pitch}, {from, job.from.pitch}, job.bytes, job.row_bytes,
+                  std::memmove);
         return true;
     case route_kind::mapped:
         copy_mapped(job);
@@ -103,10 +105,8 @@ bool mover::start(transfer& job, bool use_mapping)
 
 void mover::pin_if_registered(buffer& side, const buffer& other, size_t bytes)
 {
-    // Up to here a copy through a staging block costs less than looking for a pin.
-    constexpr size_t worth_pinning = 4 << 10;
     if (side.where().kind != memory_kind::pageable || !other.where().on_gpu() ||
-        bytes <= worth_pinning) {
+        bytes <= pins::largest_staged) {
         return;
     }
     side.keep = shared_.pinned.hold(reinterpret_cast<uintptr_t>(side.address), bytes,
@@ -187,9 +187,18 @@ void mover::log_route(const transfer& job)
               name_of(job.way.kind), job.way.reason);
 }
 
-void mover::post_piece(piece& part, plain_copy work, engine_id engine, link_class link)
+void mover::post_piece(piece& part, rows_at to, rows_at from, engine_id engine, link_class link)
 {
-    part.work = work;
+    if (const size_t width = part.whole->row_bytes; width == 0) {
+        part.work = plain_copy{to.address, from.address, part.length};
+    } else {
+        part.work = region_copy{to.address,
+                                from.address,
+                                static_cast<uint32_t>(width),
+                                static_cast<uint32_t>(part.length / width),
+                                static_cast<uint32_t>(to.pitch),
+                                static_cast<uint32_t>(from.pitch)};
+    }
     part.engine = engine;
     part.link = link;
     part.pace = part.whole->pace;
@@ -225,10 +234,11 @@ void mover::start_direct(transfer& job, std::byte* from, std::byte* to)
     const unsigned ways = std::max(queues / 2, 1U);
     unsigned index = job.way.link == link_class::from_device ? queues - ways : 0;
     constexpr size_t page = 4096;
-    const size_t share = ways == 1 ? job.bytes : (job.bytes / ways + page) & ~(page - 1);
+    const size_t share =
+        ways == 1 || job.row_bytes != 0 ? job.bytes : (job.bytes / ways + page) & ~(page - 1);
     for (size_t offset = 0; offset < job.bytes; offset += share) {
         piece& part = new_piece(job, offset, std::min(share, job.bytes - offset));
-        post_piece(part, {to + offset, from + offset, part.length},
+        post_piece(part, {to + offset, job.to.pitch}, {from + offset, job.from.pitch},
                    {job.way.runs_on, job.way.engine(), index++}, job.way.link);
     }
 }

@@ -52,6 +52,11 @@ private:
     // A staged piece takes those of these steps that its buffers need, in this order.
     enum class step : uint8_t { direct, download, cpu, upload };
 
+    struct rows_at {
+        std::byte* address;
+        size_t pitch;
+    };
+
     struct piece : command {
         transfer* whole = nullptr;
         step doing = step::direct;
@@ -59,7 +64,8 @@ private:
         size_t length = 0;
         block downloaded;
         block to_upload;
-        plain_copy by_cpu{};
+        rows_at cpu_to{};
+        rows_at cpu_from{};
         std::atomic<bool> is_cpu_done{false};
     };
 
@@ -74,13 +80,25 @@ private:
     void log_route(const transfer& job);
     void start_direct(transfer& job, std::byte* from, std::byte* to);
     void start_staged(transfer& job);
-    void post_piece(piece& part, plain_copy work, engine_id engine, link_class link);
+    void post_piece(piece& part, rows_at to, rows_at from, engine_id engine, link_class link);
     piece& new_piece(transfer& job, size_t offset, size_t length);
+
+    static rows_at within(const piece& part, const buffer& side);
+    static rows_at within(const piece& part, const block& staging);
+    // Calls copy(to, from, bytes) for each row, or once.
+    template <typename Copy>
+    static void copy_rows(rows_at to, rows_at from, size_t bytes, size_t row_bytes, Copy copy)
+    {
+        const size_t width = row_bytes != 0 ? row_bytes : bytes;
+        for (size_t row = 0; row * width < bytes; ++row) {
+            copy(to.address + row * to.pitch, from.address + row * from.pitch, width);
+        }
+    }
 
     void feed(staging_queue& queue);
     void stage_next(transfer& job, staging_queue& queue);
     void do_without_staging(transfer& job, const driver_error& failure);
-    void post_step(piece& part, step next, const device& gpu, std::byte* to, const std::byte* from);
+    void post_step(piece& part, step next, const device& gpu, rows_at to, rows_at from);
     void begin_cpu_step(piece& part);
     void end_cpu_step(piece& part);
     void run_cpu_steps(staging_queue& queue);

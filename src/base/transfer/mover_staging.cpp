@@ -42,6 +42,16 @@ bool has_left_host(const buffer& side)
 
 } // namespace
 
+mover::rows_at mover::within(const piece& part, const buffer& side)
+{
+    return {side.address + part.whole->distance(side, part.offset), side.pitch};
+}
+
+mover::rows_at mover::within(const piece& part, const block& staging)
+{
+    return {staging.get(), part.whole->row_bytes};
+}
+
 pool& mover::staging_pool(const device& gpu)
 {
     pool*& known = pools_[gpu.index];
@@ -81,7 +91,8 @@ void mover::stage_next(transfer& job, staging_queue& queue)
 {
     const place& from = job.from.where();
     const place& to = job.to.where();
-    const size_t length = std::min(chunk_size(job.bytes), job.bytes - job.bytes_issued);
+    const size_t length =
+        std::min(job.in_whole_rows(chunk_size(job.bytes)), job.bytes - job.bytes_issued);
     block downloaded = from.on_gpu() ? staging_pool(*from.owner).acquire(length) : block();
     block to_upload =
         to.on_gpu() && needs_cpu(job) ? staging_pool(*to.owner).acquire(length) : block();
@@ -94,17 +105,18 @@ void mover::stage_next(transfer& job, staging_queue& queue)
         queue.waiting.pop();
     }
     if (from.on_gpu()) {
-        post_step(part, step::download, *from.owner, part.downloaded.get(),
-                  job.from.address + part.offset);
+        post_step(part, step::download, *from.owner, within(part, part.downloaded),
+                  within(part, job.from));
     } else {
         begin_cpu_step(part);
     }
 }
 
-// The driver takes pageable memory too, only slowly. Between two cards there is no other way.
+// The driver takes pageable memory too, only slowly. Between two cards there is no other way,
+// and older drivers pin too little for rows.
 void mover::do_without_staging(transfer& job, const driver_error& failure)
 {
-    if (job.from.where().on_gpu() && job.to.where().on_gpu()) {
+    if ((job.from.where().on_gpu() && job.to.where().on_gpu()) || job.row_bytes != 0) {
         job.result = failure.result();
         job.bytes_issued = job.bytes;
         finish_if_done(job);
@@ -116,12 +128,10 @@ void mover::do_without_staging(transfer& job, const driver_error& failure)
                "is short of memory that can be pinned",
                failure.what()));
     piece& part = new_piece(job, job.bytes_issued, job.bytes - job.bytes_issued);
-    post_step(part, step::direct, *job.way.runs_on, job.to.address + part.offset,
-              job.from.address + part.offset);
+    post_step(part, step::direct, *job.way.runs_on, within(part, job.to), within(part, job.from));
 }
 
-void mover::post_step(piece& part, step next, const device& gpu, std::byte* to,
-                      const std::byte* from)
+void mover::post_step(piece& part, step next, const device& gpu, rows_at to, rows_at from)
 {
     const place host = place::pinned_for(*gpu.driver);
     const place memory = place::memory_of(gpu);
@@ -129,7 +139,7 @@ void mover::post_step(piece& part, step next, const device& gpu, std::byte* to,
     const route way = next == step::download ? choose_route(memory, host, 0, {}, shared_.config)
                                              : choose_route(host, memory, 0, {}, shared_.config);
     part.doing = next;
-    post_piece(part, {to, from, part.length}, {&gpu, way.engine(), 0}, way.link);
+    post_piece(part, to, from, {&gpu, way.engine(), 0}, way.link);
 }
 
 void mover::begin_cpu_step(piece& part)
@@ -140,14 +150,16 @@ void mover::begin_cpu_step(piece& part)
         end_cpu_step(part);
         return;
     }
-    part.by_cpu = {job.to.where().on_gpu() ? part.to_upload.get() : job.to.address + part.offset,
-                   job.from.where().on_gpu() ? part.downloaded.get()
-                                             : job.from.address + part.offset,
-                   part.length};
+    part.cpu_to = job.to.where().on_gpu() ? within(part, part.to_upload) : within(part, job.to);
+    part.cpu_from =
+        job.from.where().on_gpu() ? within(part, part.downloaded) : within(part, job.from);
     part.is_cpu_done.store(false, std::memory_order_relaxed);
     service_threads::task copy = [&part] {
-        write_streaming(static_cast<std::byte*>(part.by_cpu.to),
-                        static_cast<const std::byte*>(part.by_cpu.from), part.length);
+        if (const size_t width = part.whole->row_bytes; width != 0) {
+            copy_rows(part.cpu_to, part.cpu_from, part.length, width, std::memcpy);
+        } else {
+            write_streaming(part.cpu_to.address, part.cpu_from.address, part.length);
+        }
         part.is_cpu_done.store(true, std::memory_order_release);
     };
     // Waking the threads takes as long as copying a chunk, so they need several to gain.
@@ -170,7 +182,7 @@ void mover::run_cpu_steps(staging_queue& queue)
             retire(part);
             continue;
         }
-        std::memcpy(part.by_cpu.to, part.by_cpu.from, part.length);
+        copy_rows(part.cpu_to, part.cpu_from, part.length, part.whole->row_bytes, std::memcpy);
         copied += part.length;
         end_cpu_step(part);
     }
@@ -184,8 +196,8 @@ void mover::end_cpu_step(piece& part)
         return;
     }
     const block& source = needs_cpu(job) ? part.to_upload : part.downloaded;
-    post_step(part, step::upload, *job.to.where().owner, job.to.address + part.offset,
-              source.get());
+    post_step(part, step::upload, *job.to.where().owner, within(part, job.to),
+              within(part, source));
 }
 
 } // namespace ucxze

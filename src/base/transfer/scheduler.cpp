@@ -1,5 +1,6 @@
 #include "base/transfer/scheduler.h"
 
+#include "base/transfer/failure_trap.h"
 #include "base/util/log.h"
 
 #include <algorithm>
@@ -146,6 +147,8 @@ void scheduler::end(operation& copy)
               ucs_status_string(copy.status));
     if (copy.status != UCS_OK) {
         report_failure(copy);
+        // A trap has taken it, and UCP would abort.
+        copy.status = copy.ignored_by != nullptr ? UCS_OK : copy.status;
     }
     migrating_copies_ -= copy.migrates() ? 1 : 0;
     copy.release_buffers();
@@ -160,11 +163,11 @@ void scheduler::report_failure(const operation& copy)
 {
     const std::string cause = format("on %s with %s: %s", copy.way.runs_on->label().c_str(),
                                      copy.peer->c_str(), copy.result.text().c_str());
-    if (copy.ignored_by != nullptr) {
-        ucs_log_fatal_error("%s: a copy of %zu bytes failed on every engine %s; %s cannot be told, "
-                            "so the process ends",
-                            name_of(user_), copy.bytes, cause.c_str(), copy.ignored_by);
-        std::abort();
+    // What was to leave a GPU would go on to a peer, whom no trap of ours can warn.
+    if (copy.ignored_by != nullptr && !(copy.to.where().on_gpu() && failure_trap::note_failure())) {
+        end_process(format("%s: a copy of %zu bytes failed on every engine %s", name_of(user_),
+                           copy.bytes, cause.c_str()),
+                    copy.ignored_by);
     }
     if (std::exchange(last_error_, cause) != cause) {
         ucs_error("%s: a copy of %zu bytes failed %s", name_of(user_), copy.bytes, cause.c_str());

@@ -33,6 +33,7 @@ public:
 
 struct buffer {
     std::byte* address = nullptr;
+    size_t pitch = 0; // from one row to the next, in a copy of rows
     // Only `where` is set, unless this is application memory within one allocation.
     allocation memory;
     // Imported by us, so an engine of any card may be given the address as it is.
@@ -70,8 +71,22 @@ struct copy_request {
     buffer from;
     buffer to;
     size_t bytes = 0;
+    // Unless zero, the bytes lie in rows of this size. Neither buffer may be a peer's.
+    size_t row_bytes = 0;
     // The name of a caller that would take a failure for delivered data. One then ends the process.
     const char* ignored_by = nullptr;
+
+    // How far into a buffer the byte at this offset of the copy lies. A row's first, if it has
+    // rows.
+    size_t distance(const buffer& side, size_t offset) const
+    {
+        return row_bytes == 0 ? offset : offset / row_bytes * side.pitch;
+    }
+    size_t span(const buffer& side) const { return distance(side, bytes - row_bytes) + row_bytes; }
+    size_t in_whole_rows(size_t most) const
+    {
+        return row_bytes == 0 ? most : most - most % row_bytes;
+    }
 
     bool migrates() const { return from.where().migrates() || to.where().migrates(); }
     bool is_cut_off() const
@@ -103,8 +118,8 @@ struct transfer : copy_request {
     void cut_from(transfer& whole, size_t offset, size_t length, fifo<transfer>& done)
     {
         static_cast<copy_request&>(*this) = whole;
-        from.skip(offset);
-        to.skip(offset);
+        from.skip(distance(from, offset));
+        to.skip(distance(to, offset));
         bytes = length;
         peer = whole.peer;
         is_blocking = whole.is_blocking;

@@ -63,6 +63,10 @@ ucs_config_global_list_entry_t& settings::table()
              offsetof(settings, pool), types::yes_no},
             {"POOL_MAX_SIZE", "64M", "The most memory that the pools of a process keep.",
              offsetof(settings, pool_max_size), types::size_limit},
+            {"HOST_BUFFERS_MAX_SIZE", "512M",
+             "The most host memory that is kept, pinned, between the MPI calls that stage their\n"
+             "buffers in it.",
+             offsetof(settings, host_buffers_max_size), types::size_limit},
             {"PIN", "y",
              "Pin registered host memory when a GPU first copies it. n: stage it instead.",
              offsetof(settings, pin), types::yes_no},

@@ -19,6 +19,7 @@ struct settings {
     size_t cpu_map_max_read;
     int pool;
     size_t pool_max_size;
+    size_t host_buffers_max_size;
     int pin;
     unsigned long copy_threads;
     unsigned long max_fds;

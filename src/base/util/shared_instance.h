@@ -3,6 +3,7 @@
 #include "base/util/process_life.h"
 
 #include <mutex>
+#include <optional>
 
 namespace ucxze
 {
@@ -22,12 +23,19 @@ public:
         }
         ++users_;
     }
+    // Makes none, and is false if there is none.
+    explicit shared_instance(std::nullopt_t /*tag*/)
+    {
+        const std::lock_guard lock(mutex_);
+        is_counted_ = users_ > 0;
+        users_ += is_counted_ ? 1 : 0;
+    }
     shared_instance(const shared_instance&) = delete;
     shared_instance& operator=(const shared_instance&) = delete;
     ~shared_instance()
     {
         // A forked child has none of the instance's threads, and shares its sockets' names.
-        if (process_life::is_forked_child()) {
+        if (!is_counted_ || process_life::is_forked_child()) {
             return;
         }
         const std::lock_guard lock(mutex_);
@@ -37,6 +45,7 @@ public:
         }
     }
 
+    explicit operator bool() const { return is_counted_; }
     Type* operator->() const { return instance_; }
     Type& operator*() const { return *instance_; }
 
@@ -44,6 +53,7 @@ public:
     static Type* current() { return instance_; }
 
 private:
+    bool is_counted_ = true;
     static inline std::mutex mutex_;
     static inline unsigned users_ = 0;
     static inline Type* instance_ = nullptr;

@@ -1,5 +1,6 @@
 // ucx_ze_info: prints the node as the plugin sees it, and checks it.
 #include "base/util/config_parser.h"
+#include "tools/info/binding.h"
 #include "tools/info/check.h"
 #include "tools/info/child_process.h"
 #include "tools/info/survey.h"
@@ -32,6 +33,7 @@ struct options {
     bool wants_check = false;
     std::optional<size_t> size;
     std::optional<std::string> child_mask;
+    std::optional<std::string> unit_to_bind; // for ucx_ze_run
 };
 
 [[noreturn]] void refuse(const std::string& complaint)
@@ -54,13 +56,11 @@ size_t read_size(const char* text)
 
 options read_options(int argc, char** argv)
 {
-    constexpr option known[] = {{"check", no_argument, nullptr, 'c'},
-                                {"size", required_argument, nullptr, 's'},
-                                {"json", no_argument, nullptr, 'j'},
-                                {"version", no_argument, nullptr, 'V'},
-                                {"help", no_argument, nullptr, 'h'},
-                                {"child", required_argument, nullptr, 'w'},
-                                {}};
+    constexpr option known[] = {
+        {"check", no_argument, nullptr, 'c'},      {"size", required_argument, nullptr, 's'},
+        {"json", no_argument, nullptr, 'j'},       {"version", no_argument, nullptr, 'V'},
+        {"help", no_argument, nullptr, 'h'},       {"child", required_argument, nullptr, 'w'},
+        {"mask", required_argument, nullptr, 'm'}, {}};
     options chosen;
     for (int letter = 0; (letter = getopt_long(argc, argv, "cs:jVh", known, nullptr)) != -1;) {
         switch (letter) {
@@ -75,6 +75,9 @@ options read_options(int argc, char** argv)
             break;
         case 'w':
             chosen.child_mask = optarg;
+            break;
+        case 'm':
+            chosen.unit_to_bind = optarg;
             break;
         case 'V':
         case 'h':
@@ -144,6 +147,10 @@ int run(const options& chosen)
         throw_errno("opening the standard output");
     }
     dup2(STDERR_FILENO, STDOUT_FILENO);
+    if (chosen.unit_to_bind) {
+        std::fprintf(out, "%s\n", mask_for_rank(chosen.unit_to_bind == "tile").c_str());
+        return std::fclose(out);
+    }
     divert_log(log_queue::push);
 
     report findings;

@@ -73,9 +73,6 @@ using commands = with_engines<with_core>;
 
 TEST_F(commands, a_region_copy_moves_its_rows_and_nothing_between_them)
 {
-    if (sim != nullptr) {
-        GTEST_SKIP() << "needs a driver with region copies";
-    }
     constexpr region_copy shape{nullptr, nullptr, 24, 50, 100, 64};
     const std::vector<std::byte> source = probe_copy::pattern(1);
     std::vector<std::byte> expected = probe_copy::pattern(2);

@@ -99,8 +99,10 @@ public:
         for (flag* each : what.waits) {
             static_cast<cuda_flag*>(each)->block(stream_);
         }
-        if (what.kind == command::type::copy) {
-            for_each_stretch(destination, source,
+        if (what.rows > 1 && destination.pieces.size() == 1 && source.pieces.size() == 1) {
+            copy_region(what, destination.pieces.front(), source.pieces.front());
+        } else if (what.kind == command::type::copy) {
+            for_each_stretch(what, destination, source,
                              [this](const auto&... stretch) { copy(stretch...); });
         } else if (what.kind == command::type::fill) {
             fill(what, destination);
@@ -133,6 +135,25 @@ private:
             check(from.memory != nullptr ? cuMemcpyDtoHAsync(to.data(), source, size, stream_)
                                          : cuMemcpyAsync(destination, source, size, stream_));
         }
+    }
+
+    void copy_region(const command& what, const piece& to, const piece& from)
+    {
+        const auto type_of = [](const piece& side) {
+            return side.memory != nullptr ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
+        };
+        CUDA_MEMCPY2D region{};
+        region.srcMemoryType = type_of(from);
+        region.srcHost = from.data();
+        region.srcDevice = device_pointer(from.data());
+        region.srcPitch = what.source_pitch;
+        region.dstMemoryType = type_of(to);
+        region.dstHost = to.data();
+        region.dstDevice = device_pointer(to.data());
+        region.dstPitch = what.destination_pitch;
+        region.WidthInBytes = what.size;
+        region.Height = what.rows;
+        check(cuMemcpy2DAsync(&region, stream_));
     }
 
     void fill(const command& what, const operand& destination)

@@ -117,7 +117,42 @@ struct command {
     const void* source = nullptr;
     size_t size = 0;
     std::vector<std::byte> pattern{};
+    /// A region copy has several rows of `size` bytes. Its operands reach from the first to the
+    /// last.
+    size_t rows = 1;
+    size_t destination_pitch = 0;
+    size_t source_pitch = 0;
 };
+
+/// for_each_stretch over each row of a copy.
+template <typename Copy>
+void for_each_stretch(const command& what, const operand& destination, const operand& source,
+                      Copy copy)
+{
+    if (what.rows == 1) {
+        return for_each_stretch(destination, source, copy);
+    }
+    const auto cut = [&what](const operand& whole, size_t start, operand& row) {
+        row.pieces.clear();
+        size_t left = what.size;
+        for (piece part : whole.pieces) {
+            const size_t skipped = std::min(start, part.size);
+            start -= skipped;
+            part.offset += skipped;
+            part.size = std::min(part.size - skipped, left);
+            left -= part.size;
+            if (part.size > 0) {
+                row.pieces.push_back(part);
+            }
+        }
+    };
+    operand to, from;
+    for (size_t row = 0; row < what.rows; ++row) {
+        cut(destination, row * what.destination_pitch, to);
+        cut(source, row * what.source_pitch, from);
+        for_each_stretch(to, from, copy);
+    }
+}
 
 struct engine_address {
     location device;

@@ -207,6 +207,28 @@ void append_copy(ze_command_list_handle_t list, void* destination, const void* s
         signal, count, waits);
 }
 
+void append_region(ze_command_list_handle_t list, void* destination, const ze_copy_region_t* to,
+                   uint32_t to_pitch, uint32_t /*to_slice_pitch*/, const void* source,
+                   const ze_copy_region_t* from, uint32_t from_pitch, uint32_t /*from_slice_pitch*/,
+                   ze_event_handle_t signal, uint32_t count, ze_event_handle_t* waits)
+{
+    require(destination != nullptr && source != nullptr, ZE_RESULT_ERROR_INVALID_NULL_POINTER);
+    require(given(to).width == given(from).width && to->height == from->height && to->height > 0);
+    require(to->depth <= 1 && from->depth <= 1, ZE_RESULT_ERROR_UNSUPPORTED_FEATURE);
+    const auto origin = [](const ze_copy_region_t* region, size_t pitch) {
+        return region->originX + region->originY * pitch;
+    };
+    append(list,
+           {.kind = command::type::copy,
+            .destination = static_cast<std::byte*>(destination) + origin(to, to_pitch),
+            .source = static_cast<const std::byte*>(source) + origin(from, from_pitch),
+            .size = to->width,
+            .rows = to->height,
+            .destination_pitch = to_pitch,
+            .source_pitch = from_pitch},
+           signal, count, waits);
+}
+
 void append_fill(ze_command_list_handle_t list, void* destination, const void* pattern,
                  size_t pattern_size, size_t size, ze_event_handle_t signal, uint32_t count,
                  ze_event_handle_t* waits)
@@ -275,10 +297,12 @@ void submitter::resolve_operands(const command& what)
         each->migrates = nullptr;
     }
     if (what.destination != nullptr) {
-        resolve(home, engine.device.card, what.destination, what.size, true, destination);
+        resolve(home, engine.device.card, what.destination,
+                what.size + (what.rows - 1) * what.destination_pitch, true, destination);
     }
     if (what.source != nullptr) {
-        resolve(home, engine.device.card, what.source, what.size, false, source);
+        resolve(home, engine.device.card, what.source,
+                what.size + (what.rows - 1) * what.source_pitch, false, source);
     }
 }
 
@@ -321,6 +345,7 @@ void fill(ze_command_list_dditable_t& table, ze_api_version_t version)
     table.pfnClose = entry<close_list>("zeCommandListClose");
     table.pfnReset = entry<reset_list>("zeCommandListReset");
     table.pfnAppendMemoryCopy = entry<append_copy>("zeCommandListAppendMemoryCopy");
+    table.pfnAppendMemoryCopyRegion = entry<append_region>("zeCommandListAppendMemoryCopyRegion");
     table.pfnAppendMemoryFill = entry<append_fill>("zeCommandListAppendMemoryFill");
     table.pfnAppendBarrier = entry<append_barrier>("zeCommandListAppendBarrier");
     table.pfnAppendWaitOnEvents = entry<append_wait>("zeCommandListAppendWaitOnEvents");

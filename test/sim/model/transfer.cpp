@@ -62,14 +62,14 @@ void carry_out(const command& what, const operand& destination, const operand& s
     } else if (what.kind == command::type::fill) {
         fill(destination, what.pattern);
     } else {
-        for_each_stretch(destination, source, copy);
+        for_each_stretch(what, destination, source, copy);
     }
 }
 
 bool suits_cpu(const command& what, const operand& destination, const operand& source)
 {
-    if (what.kind != command::type::copy || what.size == 0 || !destination.cpu_reachable ||
-        !source.cpu_reachable) {
+    if (what.kind != command::type::copy || what.size == 0 || what.rows > 1 ||
+        !destination.cpu_reachable || !source.cpu_reachable) {
         return false;
     }
     const piece& to = destination.pieces.front();
