@@ -23,10 +23,14 @@ AC_DEFUN([UCXZE_CHECK_MPI], [
                                   #endif]])],
                 [has_open_mpi=yes])
         ])
+        dnl Open MPI 6.0 keeps its predefined handles in a second library.
+        MPI_LIBS=-lmpi
+        AS_IF([test -f "$MPI_LIBDIR/libopen_mpi.so"], [MPI_LIBS="-lmpi -lopen_mpi"])
         MPI_SONAME=`$OBJDUMP -p "$MPI_LIBDIR/libmpi.so" | sed -n 's/^ *SONAME *//p'`
     ])
     AS_IF([test "$has_open_mpi" = no],
         [AC_MSG_NOTICE([without Open MPI 5 or newer (--with-mpi=DIR), the MPI interposer is not built])])
+    AC_SUBST([MPI_LIBS])
     AC_SUBST([MPI_SONAME])
     AM_CONDITIONAL([WITH_MPI], [test "$with_mpi" != no])
     AM_CONDITIONAL([WITH_INTERPOSER], [test "$has_open_mpi" = yes])

@@ -27,13 +27,13 @@ contrib_benchmark_measure_LDADD = $(measure_ldadd)
 
 contrib_benchmark_measure_mpi_SOURCES = $(measure_sources) contrib/benchmark/programs/mpi_team.cpp
 contrib_benchmark_measure_mpi_LDFLAGS = $(measure_ldflags) $(MPI_LDFLAGS)
-contrib_benchmark_measure_mpi_LDADD = $(measure_ldadd) -lmpi
+contrib_benchmark_measure_mpi_LDADD = $(measure_ldadd) $(MPI_LIBS)
 
 EXTRA_PROGRAMS += contrib/benchmark/measure_collectives
 contrib_benchmark_measure_collectives_SOURCES = \
     contrib/benchmark/programs/collectives.cpp contrib/benchmark/programs/gpu_memory.cpp
 contrib_benchmark_measure_collectives_LDFLAGS = $(measure_ldflags) $(MPI_LDFLAGS)
-contrib_benchmark_measure_collectives_LDADD = src/tools/libperftest_gpus.la -lmpi
+contrib_benchmark_measure_collectives_LDADD = src/tools/libperftest_gpus.la $(MPI_LIBS)
 if WITH_MPI
 bench_programs += contrib/benchmark/measure_mpi contrib/benchmark/measure_collectives
 endif

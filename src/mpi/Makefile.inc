@@ -14,7 +14,8 @@ component_ldflags = \
     $(mpi_module_ldflags) -Wl,-rpath,'$$ORIGIN/../ucx' \
     -Wl,--version-script=$(srcdir)/src/mpi/ompi/component.map
 noinst_LTLIBRARIES += src/mca_accelerator_ze.la src/mca_op_ze.la
-src_mca_accelerator_ze_la_SOURCES = src/mpi/ompi/accelerator.cpp
+src_mca_accelerator_ze_la_SOURCES = \
+    src/mpi/ompi/accelerator.cpp src/mpi/ompi/worker_fence.cpp src/mpi/ompi/worker_fence.h
 src_mca_accelerator_ze_la_LIBADD = src/mpi/libompi.la
 src_mca_accelerator_ze_la_LDFLAGS = $(component_ldflags)
 EXTRA_src_mca_accelerator_ze_la_DEPENDENCIES = src/libucx_ze_core.la
@@ -34,11 +35,11 @@ src_libucx_ze_mpi_la_CXXFLAGS = \
     -DUCXZE_MPI_SONAME='"$(MPI_SONAME)"'
 src_libucx_ze_mpi_la_LIBADD = -ldl -lpthread
 src_libucx_ze_mpi_la_LINK = \
-    $(AM_V_CCLD)$(LIBTOOL) $(AM_V_lt) --tag=CC --mode=link $(CC) $(LDFLAGS) \
+    $(LIBTOOL) $(AM_V_lt) --tag=CC --mode=link $(CC) $(LDFLAGS) \
     -module -avoid-version -rpath $(moduledir) -o $@
 
 src_libucx_ze_mpi_calls_la_CXXFLAGS = $(AM_CXXFLAGS) -fvisibility-inlines-hidden
-src_libucx_ze_mpi_calls_la_LIBADD = src/mpi/libompi.la -lmpi
+src_libucx_ze_mpi_calls_la_LIBADD = src/mpi/libompi.la $(MPI_LIBS)
 EXTRA_src_libucx_ze_mpi_calls_la_DEPENDENCIES = src/libucx_ze_core.la
 src_libucx_ze_mpi_calls_la_LDFLAGS = \
     $(mpi_module_ldflags) $(MPI_LDFLAGS) \

@@ -41,7 +41,7 @@ dereg_request::dereg_request(const abi::mem_dereg_params& params)
 }
 
 const device& md::pick_device(const char* variable, unsigned ordinal,
-                              const std::vector<const device*>& candidates)
+                              std::span<const device* const> candidates)
 {
     if (ordinal < candidates.size()) {
         return *candidates[ordinal];

@@ -62,7 +62,7 @@ public:
 
     // The device with that number among `candidates`, or the first after one message.
     static const device& pick_device(const char* variable, unsigned ordinal,
-                                     const std::vector<const device*>& candidates);
+                                     std::span<const device* const> candidates);
 
     const shared_instance<plugin_state> shared;
 };

@@ -6,7 +6,7 @@ test_mpi_mpi_tests_SOURCES = \
     test/mpi/mpi_test.cpp \
     test/mpi/one_sided_test.cpp \
     test/mpi/ranks.h
-test_mpi_mpi_tests_LDADD = test/support/libsupport.la -lmpi
+test_mpi_mpi_tests_LDADD = test/support/libsupport.la $(MPI_LIBS)
 test_mpi_mpi_tests_LDFLAGS = $(suite_ldflags) $(MPI_LDFLAGS)
 $(test_mpi_mpi_tests_OBJECTS): CXXFLAGS += $(quick_cxxflags)
 endif

@@ -18,6 +18,7 @@ case ${2:-} in
     ;;
 --inside)
     mkdir -p "$system$root" "$build" "$root/build-debian-$1"
+    mount --bind "$system" "$system" # or no namespace can be made within it
     for folder in /dev /proc /sys "$root"; do
         mount --rbind "$folder" "$system$folder"
     done

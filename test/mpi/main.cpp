@@ -14,5 +14,7 @@ int main(int argc, char** argv)
     GTEST_FLAG_SET(brief, rank != 0);
     const int status = run_tests(argc, argv);
     MPI_Finalize(); // the plugin reports its leaks here
+    // Open MPI closes the endpoints of its windows with no barrier, which TCP may notice.
+    take_messages("Connection reset by remote peer");
     return take_complaints().empty() ? status : 1;
 }

@@ -226,7 +226,7 @@ class Check(Case):
         self.assertRegex(found(report, "failure"), "(?s)engine probably hangs.*stopped early")
 
     def test_ucp_without_the_transport_fails(self) -> None:
-        report = info(*CHECK, ZESIM_CARDS="1", UCX_TLS="tcp,self", UCX_ZE_ENGIN="copy")
+        report = info(*CHECK, ZESIM_CARDS="1", UCX_TLS="^ze", UCX_ZE_ENGIN="copy")
         self.assertIn("UCX_TLS must allow ze_copy", found(report, "failure"))
         self.assertIn("UCX_ZE_ENGIN", found(report, "warning"))
 

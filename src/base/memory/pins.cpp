@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <cinttypes>
+#include <utility>
 
 namespace ucxze
 {
@@ -81,7 +82,7 @@ pins::registration* pins::find_registration(uintptr_t address, size_t bytes) con
             if (address + bytes <= next->second->end_) {
                 return next->second;
             }
-            if (std::bit_width(address - next->first) > width) {
+            if (std::cmp_greater(std::bit_width(address - next->first), width)) {
                 break;
             }
         }

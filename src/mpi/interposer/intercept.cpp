@@ -59,12 +59,7 @@ void report_failure(std::string_view call, const std::exception& failure)
 
 void defer(staging&& staged, mpi_object& on, const ending& ends, const MPI_Request* request)
 {
-    const auto call = std::make_shared<pending_call>(std::move(staged), on);
-    call->is_persistent = ends.is_persistent;
-    call->is_partitioned = ends.is_partitioned;
-    call->ends_with_status = ends.with_status;
-    call->ends_with_object = ends.with_object;
-    call->target = ends.target.value_or(MPI_PROC_NULL);
+    const auto call = std::make_shared<pending_call>(std::move(staged), on, ends);
     if (ends.is_persistent) {
         return pending_requests::add(*request, call);
     }
@@ -131,7 +126,7 @@ void freed_requests::poll(mpi_object& failed_on)
         if (is_complete != 0) {
             done.add(freed.second, &status);
         }
-        if (is_complete != 0 && freed.second->is_persistent) {
+        if (is_complete != 0 && freed.second->ends.is_persistent) {
             calls::Request_free::real(&freed.first);
         }
         return is_complete != 0;

@@ -102,15 +102,6 @@ int raising_failures(std::string_view call, mpi_object& on, Work work)
     return MPI_ERR_OTHER;
 }
 
-// How a staged call ends.
-struct ending {
-    bool with_status = false; // it may write less than its buffer holds
-    bool is_persistent = false;
-    bool is_partitioned = false;
-    bool with_object = false; // when its window or file says so
-    std::optional<int> target = {};
-};
-
 // For a call that MPI has taken. `request` may be null.
 void defer(staging&& staged, mpi_object& on, const ending& ends, const MPI_Request* request);
 

@@ -36,13 +36,6 @@ struct tables {
 
 } // namespace
 
-ptrdiff_t bytes_in(const MPI_Status& status)
-{
-    MPI_Count bytes = 0;
-    check_mpi(PMPI_Get_elements_x(&status, MPI_BYTE, &bytes));
-    return bytes;
-}
-
 void pending_call::start()
 {
     is_uploaded.assign(staged.part_count(), 0);
@@ -50,13 +43,12 @@ void pending_call::start()
 
 void completed_calls::add(const std::shared_ptr<pending_call>& call, const MPI_Status* status)
 {
-    // Only a request's status has that field set.
     int is_cancelled = 0;
-    if (call->ends_with_status && !call->ends_with_object) {
+    if (call->ends.may_be_cancelled) {
         check_mpi(PMPI_Test_cancelled(status, &is_cancelled));
     }
     calls_.emplace_back(call, is_cancelled != 0        ? 0
-                              : call->ends_with_status ? bytes_in(*status)
+                              : call->ends.with_status ? bytes_in(*status)
                                                        : PTRDIFF_MAX);
 }
 
@@ -67,7 +59,7 @@ void completed_calls::upload(mpi_object& failed_on)
     }
     std::unique_lock lock(tables::get().shared_uploads, std::defer_lock);
     if (std::ranges::any_of(calls_, [](const auto& each) {
-            return each.first->ends_with_object || each.first->is_partitioned;
+            return each.first->ends.with_object || each.first->ends.is_partitioned;
         })) {
         lock.lock();
     }
@@ -125,7 +117,7 @@ std::shared_ptr<pending_call> pending_requests::find(MPI_Request request)
 std::shared_ptr<pending_call> pending_requests::take_unless_persistent(MPI_Request request)
 {
     std::shared_ptr<pending_call> call = find(request);
-    if (call && !call->is_persistent) {
+    if (call && !call->ends.is_persistent) {
         erase(request);
     }
     return call;
@@ -144,8 +136,9 @@ std::vector<std::shared_ptr<pending_call>> pending_accesses::find(mpi_object on,
     std::vector<std::shared_ptr<pending_call>> chosen;
     const std::lock_guard lock(all.mutex);
     if (const auto found = all.by_object.find(on.handle); found != all.by_object.end()) {
-        std::ranges::copy_if(found->second, std::back_inserter(chosen),
-                             [&](const auto& call) { return !target || call->target == *target; });
+        std::ranges::copy_if(found->second, std::back_inserter(chosen), [&](const auto& call) {
+            return !target || call->ends.target == *target;
+        });
     }
     return chosen;
 }

@@ -36,22 +36,28 @@ private:
     }
 };
 
-// What a status says has been received.
-ptrdiff_t bytes_in(const MPI_Status& status);
+// How a staged call ends.
+struct ending {
+    bool with_status = false;      // which says how much of its buffer was written
+    bool may_be_cancelled = false; // no other call's status says whether it was
+    bool is_persistent = false;
+    bool is_partitioned = false;
+    bool with_object = false;   // a synchronisation of its window or file completes it
+    int target = MPI_PROC_NULL; // of a one-sided call
+};
 
 struct pending_call {
-    pending_call(staging staged, mpi_object on) : staged(std::move(staged)), on(on) {}
+    pending_call(staging staged, mpi_object on, ending ends)
+        : staged(std::move(staged)), on(on), ends(ends)
+    {
+    }
 
     // Makes it active, with nothing uploaded.
     void start();
 
     const staging staged;
     const mpi_object on;
-    bool is_persistent = false;
-    bool is_partitioned = false;
-    bool ends_with_status = false;    // which says how much of its buffer was written
-    bool ends_with_object = false;    // its window or file may complete it
-    int target = MPI_PROC_NULL;       // of a one-sided call
+    const ending ends;
     std::vector<uint8_t> is_uploaded; // for each part; empty while it is inactive
 };
 

@@ -9,7 +9,7 @@ namespace
 // UCP would copy a small message out with the same blocking copy, but could not report its failure.
 constexpr form to_send{.direct_from = 1 << 10};
 constexpr form to_receive{.direct_from = 0};
-constexpr ending as_received{.with_status = true};
+constexpr ending as_received{.with_status = true, .may_be_cancelled = true};
 
 use with(int peer, use how)
 {

@@ -25,7 +25,7 @@ public:
     ~watched_requests()
     {
         for (size_t index = 0; index < calls_.size(); ++index) {
-            if (calls_[index] && !calls_[index]->is_persistent &&
+            if (calls_[index] && !calls_[index]->ends.is_persistent &&
                 requests_[index] != MPI_REQUEST_NULL) {
                 pending_requests::add(requests_[index], calls_[index]);
             }
@@ -191,7 +191,7 @@ int starting(int count, const MPI_Request* requests, Real real)
         for (int index = 0; requests != nullptr && index < count; ++index) {
             if (const auto call = pending_requests::find(requests[index])) {
                 on = call->on;
-                call->staged.download(0, call->is_partitioned ? 0 : SIZE_MAX);
+                call->staged.download(0, call->ends.is_partitioned ? 0 : SIZE_MAX);
                 call->start();
             }
         }
@@ -220,7 +220,7 @@ int free_request(MPI_Request* request)
         pending_requests::erase(*request);
     }
     // A window holds its own accesses.
-    if (!call || call->ends_with_object || call->is_uploaded.empty()) {
+    if (!call || call->ends.with_object || call->is_uploaded.empty()) {
         return Call::real(request);
     }
     freed_requests::add(std::exchange(*request, MPI_REQUEST_NULL), std::move(call));

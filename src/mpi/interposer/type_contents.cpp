@@ -9,8 +9,12 @@ namespace
 
 #if MPI_VERSION >= 4
 using length = MPI_Count;
+constexpr auto type_size = PMPI_Type_size_c;
+constexpr auto get_elements = PMPI_Get_elements_c;
 #else
 using length = int;
+constexpr auto type_size = PMPI_Type_size_x;
+constexpr auto get_elements = PMPI_Get_elements_x;
 #endif
 
 struct envelope {
@@ -108,8 +112,15 @@ type_contents::type_contents(MPI_Datatype type)
 ptrdiff_t size_of(MPI_Datatype type)
 {
     MPI_Count size = 0;
-    check_mpi(PMPI_Type_size_x(type, &size));
+    check_mpi(type_size(type, &size));
     return size;
+}
+
+ptrdiff_t bytes_in(const MPI_Status& status)
+{
+    MPI_Count bytes = 0;
+    check_mpi(get_elements(&status, MPI_BYTE, &bytes));
+    return bytes;
 }
 
 ptrdiff_t extent_of(MPI_Datatype type)

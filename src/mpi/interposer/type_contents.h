@@ -49,5 +49,7 @@ struct type_contents {
 
 ptrdiff_t size_of(MPI_Datatype type);
 ptrdiff_t extent_of(MPI_Datatype type);
+// What a status says has been received.
+ptrdiff_t bytes_in(const MPI_Status& status);
 
 } // namespace ucxze::mpi

@@ -3,6 +3,7 @@
 #include "base/core.h"
 #include "base/util/log.h"
 #include "mpi/ompi/library.h"
+#include "mpi/ompi/worker_fence.h"
 
 #include <cstring>
 
@@ -350,6 +351,7 @@ void* init() noexcept
         return nullptr;
     }
     const int result = passing_failures_on([] {
+        mend_worker_fence();
         state() = std::make_shared<component_state>();
         return success;
     });

@@ -1,6 +1,7 @@
 // What ucx_ze_info found, as tables that print as text or as JSON.
 #pragma once
 
+#include <cstdint>
 #include <cstdio>
 #include <deque>
 #include <string>

@@ -217,6 +217,27 @@ TEST(window_calls, all_ranks_count_on_one_word_and_no_step_is_lost)
     }
 }
 
+// With threads, each window has a worker of its own, and only the first serves peers.
+TEST(window_calls, ranks_that_count_on_each_other_in_a_second_window_all_finish)
+{
+    constexpr int64_t steps = 300, one = 1;
+    app_buffer counter(own(ze_device), sizeof one);
+    counter.write(byte_vector(sizeof one));
+    const window first(counter.data(), sizeof one), second(counter.data(), sizeof one);
+    int64_t old = 0;
+    for (const window* exposed : {&first, &second}) {
+        exposed->within(
+            epoch::lock_all,
+            [&] {
+                for (int64_t step = 0; step < steps; ++step) {
+                    MPI_Fetch_and_op(&one, &old, MPI_INT64_T, next_rank(), 0, MPI_SUM, *exposed);
+                }
+            },
+            [] {});
+    }
+    EXPECT_EQ(old, 2 * steps - 1);
+}
+
 TEST(window_calls, memory_may_be_attached_or_come_from_mpi)
 {
     expect_as_on_host([](scene& stage) {
