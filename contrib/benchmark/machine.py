@@ -101,6 +101,7 @@ class Machine:
         else:
             uses_cuda = contender.stack == "cuda" and row.collective_up_to
             settings["OMPI_MCA_accelerator"] = "cuda" if uses_cuda else "null"
+            settings["OMPI_MCA_opal_cuda_support"] = "true" if uses_cuda else "false"
             settings["OMPI_MCA_op"] = "^ze"
         if row.collective_up_to:
             how = "by-hand" if contender == BY_HAND else memory

@@ -95,6 +95,8 @@ void ep::report_failure(ucs_status_t status)
 }
 
 struct iface::entry_points {
+    static constexpr unsigned both_ways = UCT_PROGRESS_SEND | UCT_PROGRESS_RECV;
+
     template <typename Work>
     static ucs_status_t with(uct_iface_h handle, Work work) noexcept
     {
@@ -216,10 +218,40 @@ struct iface::entry_points {
         return count;
     }
 
+    // Until the driver starts there is nothing to poll for, and a call in each progress would slow
+    // the host's messages down.
+    static void enable_progress(uct_iface_h handle, unsigned flags) noexcept
+    {
+        iface& self = of(handle);
+        if (self.postponed_progress_) {
+            *self.postponed_progress_ |= flags;
+        } else {
+            abi::uct_base_iface_progress_enable(handle, flags);
+        }
+    }
+
+    static void disable_progress(uct_iface_h handle, unsigned flags) noexcept
+    {
+        if (std::optional<unsigned>& postponed = of(handle).postponed_progress_) {
+            *postponed &= ~(flags & both_ways);
+        }
+        abi::uct_base_iface_progress_disable(handle, flags);
+    }
+
+    static unsigned resume_progress(void* argument) noexcept
+    {
+        iface& self = *static_cast<iface*>(argument);
+        if (const unsigned flags = *std::exchange(self.postponed_progress_, {});
+            (flags & both_ways) != 0) {
+            abi::uct_base_iface_progress_enable(&self.super, flags);
+        }
+        return 1;
+    }
+
     static void close(uct_iface_h handle) noexcept
     {
         iface& self = of(handle);
-        abi::uct_base_iface_progress_disable(handle, UCT_PROGRESS_SEND | UCT_PROGRESS_RECV);
+        disable_progress(handle, both_ways);
         if (!std::exchange(self.is_closing_, true) && self.callback_depth_ == 0) {
             delete &self;
         }
@@ -278,8 +310,8 @@ uct_iface_ops_t iface::common_ops()
     };
     ops.ep_create = calls::create_ep;
     ops.ep_destroy = [](uct_ep_h handle) noexcept { delete &ep::of(handle); };
-    ops.iface_progress_enable = abi::uct_base_iface_progress_enable;
-    ops.iface_progress_disable = abi::uct_base_iface_progress_disable;
+    ops.iface_progress_enable = calls::enable_progress;
+    ops.iface_progress_disable = calls::disable_progress;
     ops.iface_progress = calls::progress;
     ops.iface_event_fd_get = [](uct_iface_h handle, int* fd) noexcept {
         return calls::with(handle, [fd](iface& self) {
@@ -321,10 +353,21 @@ iface::iface(transport which, const uct_iface_ops_t& ops, const arguments& opene
     if (status != UCS_OK) {
         throw error(status, format("UCX refused the interface: %s", ucs_status_string(status)));
     }
+    if (!work_) {
+        postponed_progress_ = 0;
+        // The driver may start on any thread, and this gets to the worker's own.
+        on_driver_start_.emplace([this] {
+            ucs_callbackq_add_oneshot(&worker_->progress_q, this, entry_points::resume_progress,
+                                      this);
+        });
+    }
 }
 
 iface::~iface()
 {
+    on_driver_start_.reset();
+    ucs_callbackq_remove_oneshot(
+        &worker_->progress_q, this, [](const ucs_callbackq_elem_t*, void*) { return 1; }, nullptr);
     const bool can_work = work_ && !process_life::is_forked_child();
     const bool is_drained = !work_ || (can_work && work_->drain());
     // UCP closes its interfaces last, when its requests can no longer take a callback.

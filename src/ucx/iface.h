@@ -142,7 +142,9 @@ private:
     uct_worker_h worker_;
     const size_t most_batches_;
     const size_t most_callbacks_;
-    file_descriptor event_fd_; // made on first use
+    file_descriptor event_fd_;                   // made on first use
+    std::optional<unsigned> postponed_progress_; // the flags that it was enabled with
+    std::optional<driver_start::listener> on_driver_start_;
     bool was_armed_early_ = false;
     core* core_ = nullptr;
     std::unique_ptr<scheduler> work_;

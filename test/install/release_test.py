@@ -22,8 +22,8 @@ class Release(Installation):
         shutil.rmtree(source)
         self.assertEqual(self.plugin_seen(ucx, "--check"), f"{ucx}/lib/ucx/libuct_ze.so.0")
         example = ucx / "libexec/ucx-ze/mpi_exchange"
-        output = output_of(["mpirun", "-n", "2", "--oversubscribe", example])
-        self.assertEqual(output.count("matched"), 5, output)
+        output = output_of(["mpirun", "-n", "2", "--oversubscribe", ucx / "bin/ucx_ze_run", example])
+        self.assertEqual(output.count("matched"), 6, output)
 
     def test_a_clone_installs(self) -> None:
         clone = self.scratch() / "clone"

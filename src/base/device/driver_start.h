@@ -29,6 +29,12 @@ inline bool has_happened()
     return now == stage::started || (now == stage::unwatched && ask_loader());
 }
 
+// Cheaper, for a caller that goes on to ask in earnest.
+inline bool may_have_happened()
+{
+    return current.load(std::memory_order_relaxed) != stage::waiting;
+}
+
 // Calls `prepare` once, before the application can have GPU memory: at once, or inside its zeInit.
 class listener
 {

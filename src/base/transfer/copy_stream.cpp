@@ -159,15 +159,15 @@ void copy_stream::check()
     }
 }
 
-copy_streams::loan copy_streams::borrow()
+copy_streams::loan copy_streams::borrow(bool outlasts)
 {
-    std::unique_lock lock(mutex_);
-    if (spare_.empty()) {
-        lock.unlock();
-        return {new copy_stream(memory_, shared_), {this}};
+    copy_stream* stream = nullptr;
+    if (const std::lock_guard lock(mutex_); !spare_.empty()) {
+        stream = spare_.back().release();
+        spare_.pop_back();
     }
-    loan lent(spare_.back().release(), {this});
-    spare_.pop_back();
+    loan lent(stream != nullptr ? stream : new copy_stream(memory_, shared_), {this});
+    lent->work_->set_in_one_call(!outlasts);
     return lent;
 }
 

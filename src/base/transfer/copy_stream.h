@@ -43,6 +43,8 @@ public:
     void check();
 
 private:
+    friend class copy_streams;
+
     bool post_as_region(const strided_copy& copy);
     void hold(copy_request&& request);
     void start_held();
@@ -73,7 +75,8 @@ public:
     {
     }
 
-    loan borrow();
+    // For the rest of the caller's function, unless it `outlasts` that.
+    loan borrow(bool outlasts = false);
     // Returns when it is done, and throws if it has failed.
     void copy(void* to, const void* from, size_t bytes);
     // None may be on loan.

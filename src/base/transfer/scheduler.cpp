@@ -14,7 +14,9 @@ class scheduler::call
 public:
     explicit call(scheduler& owner) : owner_(owner), lock_(owner.mutex_)
     {
-        owner_.path_.begin_call();
+        if (!owner_.is_in_one_call_) {
+            owner_.path_.begin_call();
+        }
     }
     call(const call&) = delete;
     call& operator=(const call&) = delete;
@@ -43,6 +45,13 @@ void scheduler::close_queue(ep_queue& closing)
 {
     const call locked(*this);
     queues_.close(closing);
+}
+
+void scheduler::set_in_one_call(bool is_set)
+{
+    const std::lock_guard lock(mutex_);
+    path_.begin_call();
+    is_in_one_call_ = is_set;
 }
 
 ucs_status_t scheduler::post(ep_queue& on, copy_request&& request, completion on_end)

@@ -24,6 +24,10 @@ public:
     // Its outstanding operations still complete.
     void close_queue(ep_queue& closing);
 
+    // While set, the application cannot run between our calls, so one look at a ring serves them
+    // all.
+    void set_in_one_call(bool is_set);
+
     // UCS_OK if it is done already, else UCS_INPROGRESS. There is no limit on how many.
     ucs_status_t post(ep_queue& on, copy_request&& request, completion on_end);
     // Returns when it is done.
@@ -70,6 +74,7 @@ private:
     // moves copies on: the application could move that memory under any other.
     size_t migrating_copies_ = 0;
     unsigned ended_count_ = 0;
+    bool is_in_one_call_ = false;
     std::string last_error_;
     wakeup wakeup_; // last, so that its polls end first
 };

@@ -11,10 +11,10 @@ namespace
 {
 
 // Small blocks are quicker through the host, in one copy for all peers. Large ones go from device
-// to device.
-form to_move()
+// to device; sooner in a broadcast, where no rank copies its own.
+form to_move(size_t direct_from = 1 << 20)
 {
-    return {.direct_from = mpi_reaches_gpu_memory() ? size_t{64} << 10 : form::never};
+    return {.direct_from = mpi_reaches_gpu_memory() ? direct_from : form::never};
 }
 
 template <typename Call, typename Plan, typename... Arguments>
@@ -99,7 +99,7 @@ int bcast(void* buffer, Count count, MPI_Datatype type, int root, MPI_Comm comm,
     const auto plan = [&](staging& staged, const peers& group) {
         if (root != MPI_PROC_NULL) {
             staged.add(buffer, count, type, group.is_root(root) ? use::read : use::write,
-                       to_move());
+                       to_move(256 << 10));
         }
     };
     return intercept_collective<Call>(comm, plan, buffer, count, type, root, comm, rest...);

@@ -95,7 +95,6 @@ int completing_accesses(std::string_view call, mpi_object on, std::optional<int>
                 done.add(each, status);
             }
             done.upload(on);
-            pending_accesses::prune(on);
         }
         return result;
     });

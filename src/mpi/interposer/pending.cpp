@@ -32,6 +32,17 @@ struct tables {
         request_count = by_request.size();
         return call;
     }
+
+    // Drops the accesses that are complete. The caller holds `shared_uploads`.
+    void prune(mpi_object on)
+    {
+        const std::lock_guard lock(mutex);
+        auto& calls = by_object[on.handle];
+        std::erase_if(calls, [](const auto& call) { return call->is_uploaded.empty(); });
+        if (calls.empty()) {
+            by_object.erase(on.handle);
+        }
+    }
 };
 
 } // namespace
@@ -71,6 +82,12 @@ void completed_calls::upload(mpi_object& failed_on)
             if (is_uploaded[part] == 0) {
                 call->staged.post_upload(*copies, part, bytes);
             }
+        }
+    }
+    uintptr_t pruned = 0;
+    for (const auto& [call, bytes] : calls_) {
+        if (call->ends.with_object && std::exchange(pruned, call->on.handle) != call->on.handle) {
+            tables::get().prune(call->on);
         }
     }
     copies->finish();
@@ -141,21 +158,6 @@ std::vector<std::shared_ptr<pending_call>> pending_accesses::find(mpi_object on,
         });
     }
     return chosen;
-}
-
-void pending_accesses::prune(mpi_object on)
-{
-    tables& all = tables::get();
-    std::vector<std::shared_ptr<pending_call>> earlier;
-    const std::lock_guard uploads(all.shared_uploads);
-    const std::lock_guard lock(all.mutex);
-    auto& calls = all.by_object[on.handle];
-    earlier.swap(calls);
-    std::ranges::copy_if(earlier, std::back_inserter(calls),
-                         [](const auto& call) { return !call->is_uploaded.empty(); });
-    if (calls.empty()) {
-        all.by_object.erase(on.handle);
-    }
 }
 
 void drop_pending_calls()

@@ -95,8 +95,6 @@ namespace pending_accesses
 void add(std::shared_ptr<pending_call> call);
 // Those on a window or file, or only those with one target.
 std::vector<std::shared_ptr<pending_call>> find(mpi_object on, std::optional<int> target = {});
-// Drops those that are complete.
-void prune(mpi_object on);
 
 } // namespace pending_accesses
 

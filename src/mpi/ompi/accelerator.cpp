@@ -26,20 +26,21 @@ std::shared_ptr<component_state>& state()
     return only;
 }
 
+// Open MPI still asks about buffers while it closes.
+core* gpu_core()
+{
+    return state() ? state()->gpu_core.find() : nullptr;
+}
+
 allocation memory_at(const void* address)
 {
-    core* const parts = state()->gpu_core.find();
+    core* const parts = gpu_core();
     return parts != nullptr ? parts->memory.verify(reinterpret_cast<uintptr_t>(address))
                             : allocation{};
 }
 
-int check_addr(const void* address, int* device, uint64_t* flags) noexcept
+[[gnu::noinline]] int find_owner(const void* address, int* device) noexcept
 {
-    *device = -1;
-    *flags = 0;
-    if (!driver_start::has_happened()) {
-        return 0;
-    }
     return passing_failures_on([&] {
         const place where = memory_at(address).where;
         *device = where.needs_engine() ? static_cast<int>(where.owner->index) : -1;
@@ -47,11 +48,19 @@ int check_addr(const void* address, int* device, uint64_t* flags) noexcept
     });
 }
 
+// Open MPI asks about every buffer, also in a program that uses no GPU.
+int check_addr(const void* address, int* device, uint64_t* flags) noexcept
+{
+    *device = -1;
+    *flags = 0;
+    return driver_start::may_have_happened() ? find_owner(address, device) : 0;
+}
+
 // UCT calls this while it packs a message, so it must not progress UCP.
 int mem_copy(int, int, void* to, const void* from, size_t bytes, int) noexcept
 {
     return passing_failures_on([&] {
-        core* const parts = state()->gpu_core.find();
+        core* const parts = gpu_core();
         parts != nullptr ? parts->streams.copy(to, from, bytes)
                          : void(std::memcpy(to, from, bytes));
         return success;
@@ -61,7 +70,7 @@ int mem_copy(int, int, void* to, const void* from, size_t bytes, int) noexcept
 int mem_move(int, int, void* to, const void* from, size_t bytes, int) noexcept
 {
     return passing_failures_on([&] {
-        core* const parts = state()->gpu_core.find();
+        core* const parts = gpu_core();
         if (parts == nullptr) {
             std::memmove(to, from, bytes);
             return success;
@@ -137,14 +146,14 @@ int mem_copy_async(int, int, void* to, const void* from, size_t bytes, accelerat
                    int) noexcept
 {
     return passing_failures_on([&]() -> int {
-        core* const parts = state()->gpu_core.find();
+        core* const parts = gpu_core();
         if (parts == nullptr || is_default(on)) {
             return mem_copy(0, 0, to, from, bytes, 0);
         }
         stream& self = *stream_of(on);
         const std::lock_guard lock(self.mutex);
         if (!self.copies) {
-            self.copies = parts->streams.borrow();
+            self.copies = parts->streams.borrow(true);
         }
         self.copies->post(to, from, bytes);
         self.copies->fence();
@@ -244,7 +253,7 @@ int get_buffer_id(int, const void* address, uint64_t* id) noexcept
 
 int host_register(int, void* address, size_t bytes) noexcept
 {
-    if (core* const parts = state()->gpu_core.find()) {
+    if (core* const parts = gpu_core()) {
         const std::lock_guard lock(state()->mutex);
         state()->registered.try_emplace(address, parts->pinned,
                                         reinterpret_cast<uintptr_t>(address), bytes);
@@ -270,7 +279,7 @@ int get_device(int* device) noexcept
 
 int num_devices(int* count) noexcept
 {
-    const core* const parts = state()->gpu_core.find();
+    const core* const parts = gpu_core();
     *count = parts != nullptr ? static_cast<int>(parts->gpus.devices().size()) : 0;
     return success;
 }

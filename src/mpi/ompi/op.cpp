@@ -113,18 +113,22 @@ void reduce_on_host(const void* first, const void* second, void* output, int cou
 using function_of_2 = void(const void*, void*, int*, datatype**, op_module*);
 using function_of_3 = void(const void*, const void*, void*, int*, datatype**, op_module*);
 
-void reduce_2(const void* input, void* inout, int* count, datatype** type, op_module* module,
-              size_t index) noexcept
+[[gnu::noinline]] void stage_2(const void* input, void* inout, int* count, datatype** type,
+                               op_module* its, function_of_2* next) noexcept
 {
-    auto* const next = reinterpret_cast<function_of_2*>(displaced(module, functions_of_2, index));
-    auto* const its = static_cast<op_module*>(displaced(module, modules_of_2, index));
-    if (!driver_start::has_happened()) {
-        return next(input, inout, count, type, its);
-    }
     reduce_on_host(input, inout, inout, *count, *type,
                    [&](const void* first, const void*, void* output) {
                        next(first, output, count, type, its);
                    });
+}
+
+void reduce_2(const void* input, void* inout, int* count, datatype** type, op_module* module,
+              size_t index)
+{
+    auto* const next = reinterpret_cast<function_of_2*>(displaced(module, functions_of_2, index));
+    auto* const its = static_cast<op_module*>(displaced(module, modules_of_2, index));
+    driver_start::may_have_happened() ? stage_2(input, inout, count, type, its, next)
+                                      : next(input, inout, count, type, its);
 }
 
 void reduce_3(const void* first, const void* second, void* output, int* count, datatype** type,

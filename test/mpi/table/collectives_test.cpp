@@ -248,6 +248,23 @@ TEST_P(collectives, that_move_data)
     play_all(movers, GetParam(), {});
 }
 
+TEST_TAGS(collectives, that_move_enough_to_go_from_device_to_device, "exhaustive");
+TEST_P(collectives, that_move_enough_to_go_from_device_to_device)
+{
+    for (const collective& each : movers) {
+        TRACE(each.first);
+        const traffic between_devices(transport_id::ze_ipc);
+        const bool is_in_place = GetParam() == form::immediate;
+        expect_as_on_host([&](scene& stage) {
+            each.second({stage, GetParam(), {540001, MPI_INT}, world, is_in_place, ranks, 0, rank});
+        });
+        uint64_t bytes = between_devices.bytes();
+        MPI_Allreduce(MPI_IN_PLACE, &bytes, 1, MPI_UINT64_T, MPI_SUM, world);
+        const std::string_view name = each.first;
+        EXPECT_TRUE(bytes > 0 || (name != "bcast" && name != "alltoall"));
+    }
+}
+
 TEST_P(collectives, that_reduce)
 {
     play_all(reductions, GetParam(), {.only_dense = true});

@@ -131,7 +131,6 @@ void expect_as_on_host(const std::function<void(scene&)>& play)
 
 void for_each_shape(const std::function<void(scene&, elements)>& play, bool only_dense)
 {
-    // The last is large enough to go from device to device.
     for (const int count : {0, 5, 16411}) {
         TRACE(count << " ints");
         expect_as_on_host([&](scene& stage) { play(stage, {count, MPI_INT}); });
