@@ -24,8 +24,8 @@ def variables_seen(*options: str, cwd: Path | None = None, **given: str | None) 
 class Program(Case):
     def test_arguments_arrive_as_they_are(self) -> None:
         arguments = ["", "a b", "--print", "-b", "$(false)", "'\"*", "\udcff", "--"]
-        for before in ([], ["--"]):
-            shown = output_of([RUN, *before, "printf", "%s\\0", *arguments])
+        for before in ([str(RUN)], [str(RUN), "--"]):
+            shown = output_of([*before, "printf", "%s\\0", *arguments])
             self.assertEqual(shown.split("\0")[:-1], arguments)
 
     def test_it_keeps_its_process_and_so_its_status_and_signals(self) -> None:
@@ -41,7 +41,7 @@ class Program(Case):
         state = "grep ^SigIgn /proc/self/status; ls /proc/self/fd"
         plain, launched = (
             output_of(["env", "--ignore-signal=HUP,PIPE", *launcher, "sh", "-c", state])
-            for launcher in ([], [str(RUN), "--bind=tile"])
+            for launcher in (["env"], [str(RUN), "--bind=tile"])
         )
         self.assertEqual(launched, plain)
 
@@ -50,7 +50,7 @@ class Program(Case):
 
     def test_each_mistake_is_named(self) -> None:
         for arguments, status, message in (
-            ([], 125, "no program"),
+            (["--"], 125, "no program"),
             (["--bind=core", "true"], 125, "expected gpu or tile"),
             (["--nonsense", "true"], 125, "--help"),
             (["no-such-program"], 127, "no-such-program: No such file"),

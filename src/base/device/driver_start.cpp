@@ -13,12 +13,9 @@
 #include <utility>
 #include <vector>
 
-// UCX's code patcher, which libucs brings with it. Its header is not installed.
-extern "C" {
-ucs_status_t ucm_bistro_patch(void* function, void* replacement, const char* name, void** original,
-                              void** restore_point);
-ucs_status_t ucm_bistro_apply_patch_atomic(void* function, const void* code, size_t size);
-}
+// UCX's code patcher, which libucs brings with it. Its header is not installed. Its other functions
+// spin for 50 ms at each change, so a patch here is one instruction, written in one store.
+extern "C" ucs_status_t ucm_bistro_apply_patch(void* function, const void* code, size_t size);
 
 namespace ucxze::driver_start
 {
@@ -34,7 +31,7 @@ namespace
 struct entry_point {
     const char* name;
     void* address = nullptr;
-    std::array<char, 12> code{}; // as much as a patch may cover
+    std::array<uint8_t, 16> code{}; // as it was
     bool is_patched = false;
 };
 
@@ -92,7 +89,7 @@ ze_result_t on_call(Arguments... arguments) noexcept
     entry_point& called = self.*Which;
     const std::lock_guard lock(self.mutex);
     if (std::exchange(called.is_patched, false)) {
-        ucm_bistro_apply_patch_atomic(called.address, called.code.data(), called.code.size());
+        ucm_bistro_apply_patch(called.address, called.code.data(), called.code.size());
     }
     self.tell_listeners();
     const ze_result_t result =
@@ -117,8 +114,12 @@ bool patch(entry_point& function, Replacement* replacement)
         return true;
     }
     std::memcpy(function.code.data(), function.address, function.code.size());
-    function.is_patched = ucm_bistro_patch(function.address, reinterpret_cast<void*>(replacement),
-                                           function.name, nullptr, nullptr) == UCS_OK;
+    // jmp *0(%rip), and the address that it reads
+    decltype(function.code) jump{0xff, 0x25, 0, 0, 0, 0};
+    const auto target = reinterpret_cast<uintptr_t>(replacement);
+    std::memcpy(&jump[6], &target, sizeof target);
+    function.is_patched =
+        ucm_bistro_apply_patch(function.address, jump.data(), jump.size()) == UCS_OK;
     return function.is_patched;
 }
 

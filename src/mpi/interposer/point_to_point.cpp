@@ -6,10 +6,19 @@ namespace ucxze::mpi
 namespace
 {
 
-// UCP would copy a small message out with the same blocking copy, but could not report its failure.
-constexpr form to_send{.direct_from = 1 << 10};
-constexpr form to_receive{.direct_from = 0};
+constexpr form unless_dense{.direct_from = 0};
 constexpr ending as_received{.with_status = true, .may_be_cancelled = true};
+
+// UCP would copy a small message out with the same blocking copy, but could not report its failure.
+// One to this rank itself it may copy straight to its place.
+form to_send(int peer, MPI_Comm comm)
+{
+    int rank = MPI_PROC_NULL;
+    if (comm != MPI_COMM_NULL) {
+        PMPI_Comm_rank(comm, &rank);
+    }
+    return peer == rank ? unless_dense : form{.direct_from = 1 << 10};
+}
 
 use with(int peer, use how)
 {
@@ -22,7 +31,8 @@ int send(const void* buffer, Count count, MPI_Datatype type, int peer, int tag, 
 {
     constexpr bool is_buffered = is_named<Call>("_Bsend") || is_named<Call>("_Ibsend");
     const auto plan = [&](staging& staged) {
-        staged.add(buffer, count, type, with(peer, use::read), is_buffered ? packed : to_send);
+        staged.add(buffer, count, type, with(peer, use::read),
+                   is_buffered ? packed : to_send(peer, comm));
     };
     return intercept<Call>(mpi_object::comm(comm), {}, plan, buffer, count, type, peer, tag, comm,
                            rest...);
@@ -32,7 +42,7 @@ template <typename Call, typename Count, typename End>
 int receive(void* buffer, Count count, MPI_Datatype type, int peer, int tag, MPI_Comm comm, End end)
 {
     const auto plan = [&](staging& staged) {
-        staged.add(buffer, count, type, with(peer, use::write), to_receive);
+        staged.add(buffer, count, type, with(peer, use::write), unless_dense);
     };
     return intercept<Call>(mpi_object::comm(comm), as_received, plan, buffer, count, type, peer,
                            tag, comm, end);
@@ -42,7 +52,7 @@ template <typename Call, typename Count, typename End>
 int matched_receive(void* buffer, Count count, MPI_Datatype type, MPI_Message* message, End end)
 {
     const auto plan = [&](staging& staged) {
-        staged.add(buffer, count, type, use::write, to_receive);
+        staged.add(buffer, count, type, use::write, unless_dense);
     };
     return intercept<Call>(mpi_object::world(), as_received, plan, buffer, count, type, message,
                            end);
@@ -54,8 +64,9 @@ int sendrecv(const void* sent, Count sent_count, MPI_Datatype sent_type, int des
              MPI_Comm comm, End end)
 {
     const auto plan = [&](staging& staged) {
-        staged.add(sent, sent_count, sent_type, with(destination, use::read), to_send);
-        staged.add(buffer, count, type, with(source, use::write), to_receive);
+        staged.add(sent, sent_count, sent_type, with(destination, use::read),
+                   to_send(destination, comm));
+        staged.add(buffer, count, type, with(source, use::write), unless_dense);
     };
     return intercept<Call>(mpi_object::comm(comm), as_received, plan, sent, sent_count, sent_type,
                            destination, sent_tag, buffer, count, type, source, tag, comm, end);
@@ -80,7 +91,7 @@ int partitioned(Buffer* buffer, int partitions, MPI_Count count, MPI_Datatype ty
             return block{static_cast<ptrdiff_t>(index * count), count, how};
         };
         staged.add(buffer, type, {static_cast<size_t>(std::max(partitions, 0)), partition, true},
-                   to_receive);
+                   unless_dense);
     };
     return intercept<Call>(mpi_object::comm(comm), {.is_partitioned = true}, plan, buffer,
                            partitions, count, type, peer, tag, comm, info, request);

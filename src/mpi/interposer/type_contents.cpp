@@ -18,13 +18,12 @@ constexpr auto get_elements = PMPI_Get_elements_x;
 #endif
 
 struct envelope {
-    explicit envelope(MPI_Datatype type)
+    explicit envelope(MPI_Datatype type) noexcept
     {
 #if MPI_VERSION >= 4
-        check_mpi(
-            PMPI_Type_get_envelope_c(type, &integers, &addresses, &counts, &types, &combiner));
+        result = PMPI_Type_get_envelope_c(type, &integers, &addresses, &counts, &types, &combiner);
 #else
-        check_mpi(PMPI_Type_get_envelope(type, &integers, &addresses, &types, &combiner));
+        result = PMPI_Type_get_envelope(type, &integers, &addresses, &types, &combiner);
 #endif
     }
 
@@ -36,6 +35,7 @@ struct envelope {
 
     length integers = 0, addresses = 0, counts = 0, types = 0;
     int combiner = MPI_COMBINER_NAMED;
+    int result;
 };
 
 // Null unless it is a pair of a value and an int that may have padding.
@@ -76,6 +76,7 @@ bool type_contents::is_predefined(MPI_Datatype type)
 type_contents::type_contents(MPI_Datatype type)
 {
     const envelope sizes(type);
+    check_mpi(sizes.result);
     if (MPI_Datatype value = value_in(type); value != MPI_DATATYPE_NULL) {
         combiner = MPI_COMBINER_STRUCT;
         numbers = {2, 1, 1, 0, std::max<ptrdiff_t>(size_of(value), sizeof(int))};

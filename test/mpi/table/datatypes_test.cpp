@@ -33,7 +33,6 @@ public:
         MPI_Type_get_extent(inner, &start, &extent);
         const int count = 1 + draw(4), length = 1 + draw(3), gap = draw(3);
         std::vector<int> lengths, offsets;
-        std::vector<MPI_Aint> byte_offsets;
         for (int index = 0; index < count; ++index) {
             lengths.push_back(index == 0 ? length : draw(length + 1));
             offsets.push_back((index - 1) * (length + gap) + draw(gap + 1));
@@ -41,9 +40,9 @@ public:
         if (draw(2) == 0) {
             std::ranges::reverse(offsets);
         }
-        for (const int offset : offsets) {
-            byte_offsets.push_back(offset * extent);
-        }
+        std::vector<MPI_Aint> byte_offsets(count);
+        std::ranges::transform(offsets, byte_offsets.begin(),
+                               [&](int offset) { return offset * extent; });
         const int stride = (length + gap) * (draw(4) == 0 ? -1 : 1);
         switch (draw(12)) {
         case 0:

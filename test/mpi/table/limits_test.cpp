@@ -151,7 +151,10 @@ TEST_F(failed_copies, reach_the_caller_as_errors)
         return MPI_Sendrecv(sent, count, MPI_INT, 0, 0, received, in.count, in.type, 0, 0, self,
                             MPI_STATUS_IGNORE);
     };
-    expect_error([&] { return exchange(device, 8, host.data(), {8, MPI_INT}); });
+    expect_error([&] {
+        return MPI_Sendrecv(device, 8, MPI_INT, next_rank(), 0, host.data(), 8, MPI_INT,
+                            previous_rank(), 0, world, MPI_STATUS_IGNORE);
+    });
     expect_error([&] { return exchange(host.data(), 8, device, {8, MPI_INT}); });
     expect_error([&] { return exchange(host.data(), 8, device, {1, column}); });
     expect_error([&] { return MPI_Allreduce(device, host.data(), 8, MPI_INT, MPI_SUM, self); });
