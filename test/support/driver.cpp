@@ -47,6 +47,14 @@ bool compute_moves_bytes()
     return stub == nullptr || stub->runs_builtin_kernels;
 }
 
+bool is_old_driver()
+{
+    ze_driver_properties_t properties{};
+    properties.stype = ZE_STRUCTURE_TYPE_DRIVER_PROPERTIES;
+    CHECKED(zeDriverGetProperties(devices().front().driver, &properties));
+    return properties.driverVersion < 0x01030000 + 27000;
+}
+
 bool may_compress()
 {
     if (simulator() != nullptr) {

@@ -37,11 +37,19 @@ public:
 bool bytes_were_moved();
 bool compute_moves_bytes();
 
+/// From before 2023, as on the i915 stub and the simulated integrated GPU.
+bool is_old_driver();
+
 /// Whether the driver may compress the application's device memory, so that no other card sees it.
 bool may_compress();
 
 /// The i915 stub runs past a wait for an event, and the CUDA back end refuses one.
 bool queues_can_wait();
+
+#define SKIP_UNLESS_KERNELS_RUN()                                                                  \
+    if (!::ucxze::test::compute_moves_bytes()) {                                                   \
+        GTEST_SKIP() << "needs a driver that runs kernels";                                        \
+    }
 
 #define SKIP_UNLESS_QUEUES_CAN_WAIT()                                                              \
     if (!::ucxze::test::queues_can_wait()) {                                                       \

@@ -59,9 +59,14 @@ TEST(driver_start, the_first_small_message_after_it_is_not_taken_for_host_memory
                     uint32_t flags = 1;
                 } gpus;
                 uint32_t count = 0;
-                CHECKED(reinterpret_cast<ze_result_t (*)(uint32_t*, void*, void*)>(init_drivers)(
-                    &count, nullptr, &gpus));
-                EXPECT_FALSE(ucs_memtype_cache_is_empty());
+                const ze_result_t result =
+                    reinterpret_cast<ze_result_t (*)(uint32_t*, void*, void*)>(init_drivers)(
+                        &count, nullptr, &gpus);
+                // So do older drivers.
+                if (result != ZE_RESULT_ERROR_UNSUPPORTED_FEATURE) {
+                    CHECKED(result);
+                    EXPECT_FALSE(ucs_memtype_cache_is_empty());
+                }
             }
             expect_message_arrives(ucp, ze_device, 8);
             expect_message_arrives(ucp, ze_device, mib);
@@ -73,10 +78,12 @@ TEST(driver_start, a_mask_that_is_set_after_ucp_init_holds)
 {
     SKIP_UNLESS_SEVERAL_DEVICES();
     const ze_device_uuid_t second = devices()[1].uuid;
-    in_fresh_process({}, [second] {
+    // Old drivers number cards, and then their tiles.
+    const bool is_tile = variable("I915_STUB_TILES") == "2";
+    in_fresh_process({}, [second, is_tile] {
         const ucp_stack ucp;
         expect_message_arrives(ucp, pageable, mib);
-        setenv("ZE_AFFINITY_MASK", "1", 1);
+        setenv("ZE_AFFINITY_MASK", is_tile ? "0.1" : "1", 1);
         ASSERT_EQ(device_count(), 1);
         EXPECT_EQ(std::memcmp(&devices()[0].uuid, &second, sizeof second), 0);
         expect_message_arrives(ucp, ze_device, mib);

@@ -174,7 +174,7 @@ TEST(datatypes, interleaved_halos_of_one_grid_do_not_disturb_each_other)
 TEST_TAGS(datatypes, a_column_is_one_copy_each_way, "interposer");
 TEST(datatypes, a_column_is_one_copy_each_way)
 {
-    if (!compute_moves_bytes()) {
+    if (is_old_driver()) {
         GTEST_SKIP() << "needs a driver from 2023 or later";
     }
     constexpr int rows = 4096;

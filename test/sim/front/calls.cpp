@@ -150,9 +150,12 @@ void plant_failure(const std::string& name, uint64_t nth, ze_result_t result, ui
 {
     call_site& site = find_site(name);
     site.failing = 0;
-    site.failure = result;
-    site.first_failing = site.calls + nth;
-    site.failing = times;
+    // Disarming leaves the result, which a call that has just been struck has yet to read.
+    if (times != 0) {
+        site.failure = result;
+        site.first_failing = site.calls + nth;
+        site.failing = times;
+    }
 }
 
 void disarm_failures()
