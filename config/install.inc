@@ -42,6 +42,6 @@ endif
 AM_DISTCHECK_CONFIGURE_FLAGS = $(DEPENDENCY_OPTIONS)
 EXTRA_DIST += \
     .ci/run .clang-format .clang-tidy .gitignore .ruff.toml docs \
-    config/place_modules.sh contrib/bench contrib/check_layers contrib/run contrib/setup.sh contrib/test \
+    config/place_modules.sh contrib/bench contrib/build_kernels contrib/check_layers contrib/run contrib/setup.sh contrib/test \
     test/tools/info_rename.cpp $(wildcard $(srcdir)/test/clients/*.cpp $(srcdir)/test/clients/*.f90) \
     $(wildcard $(srcdir)/contrib/*/*.py $(srcdir)/test/*/*.py $(srcdir)/test/*/*.sh)

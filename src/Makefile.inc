@@ -36,6 +36,23 @@ src_libze_la_SOURCES = \
     src/base/engine/ring.h \
     src/base/engine/route.cpp \
     src/base/engine/route.h \
+    src/base/kernel/copy_batcher.cpp \
+    src/base/kernel/copy_batcher.h \
+    src/base/kernel/copy_list.cpp \
+    src/base/kernel/copy_list.h \
+    src/base/kernel/device_kernels.cpp \
+    src/base/kernel/device_kernels.h \
+    src/base/kernel/kernel_modules.cpp \
+    src/base/kernel/kernel_modules.h \
+    src/base/kernel/kernel_probes.cpp \
+    src/base/kernel/kernel_probes.h \
+    src/base/kernel/reducer.cpp \
+    src/base/kernel/reducer.h \
+    src/base/kernel/reduction.cpp \
+    src/base/kernel/reduction.h \
+    src/base/kernel/spirv.cpp \
+    src/base/kernel/spirv.h \
+    src/base/kernel/opencl/interface.h \
     src/base/memory/allocate.cpp \
     src/base/memory/allocate.h \
     src/base/memory/allocation.h \
@@ -136,6 +153,15 @@ src_libze_la_SOURCES = \
     src/ipc/wire.cpp \
     src/ipc/wire.h
 
+# contrib/build_kernels makes the SPIR-V.
+kernel_folder = src/base/kernel/opencl
+kernel_modules = copies reductions fp64_reductions
+kernel_sources = $(kernel_modules:%=$(kernel_folder)/%.cl) $(kernel_folder)/reduce.cl
+spirv_files = $(kernel_modules:%=$(kernel_folder)/%.spv)
+AM_CPPFLAGS += -DUCXZE_SPIRV_FOLDER='"$(srcdir)/$(kernel_folder)"'
+EXTRA_DIST += $(kernel_sources) $(spirv_files)
+$(filter %spirv.lo,$(src_libze_la_OBJECTS)): $(spirv_files)
+
 # Its interface is private to one release, which is in its name, so the dynamic loader refuses
 # another. nodelete keeps its exit and fork handlers valid, and its callbacks in the driver.
 # The loader is auxiliary, and so may be missing: a node without it still talks to those with GPUs.
@@ -183,6 +209,8 @@ src_libuct_ze_la_SOURCES = \
     src/ucx/page_table_guard.h \
     src/ucx/plugin_state.cpp \
     src/ucx/plugin_state.h \
+    src/ucx/scatter_gather.cpp \
+    src/ucx/scatter_gather.h \
     src/ucx/shared_memory_flush.cpp \
     src/ucx/shared_memory_flush.h \
     src/ucx/ucp_abi.h \

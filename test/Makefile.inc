@@ -1,3 +1,4 @@
+include test/kernels/Makefile.inc
 include test/stub/Makefile.inc
 include test/support/Makefile.inc
 
@@ -12,6 +13,7 @@ test_ze_tests_SOURCES = \
     test/base/engine/cpu_map_test.cpp \
     test/base/engine/engine_test.cpp \
     test/base/engine/ring_test.cpp \
+    test/base/kernel/launch_test.cpp \
     test/base/memory/allocations_test.cpp \
     test/base/memory/detection_test.cpp \
     test/base/memory/free_test.cpp \
@@ -41,6 +43,7 @@ test_ze_tests_SOURCES = \
     test/ucx/atomics_test.cpp \
     test/ucx/module_test.cpp \
     test/ucx/no_gpu_test.cpp \
+    test/ucx/scatter_gather_test.cpp \
     test/ucx/stress_test.cpp \
     test/ucx/threads_test.cpp \
     test/ucx/ucp_habits_test.cpp \
@@ -69,6 +72,7 @@ test_unit_tests_SOURCES = \
     test/base/engine/command_unit.cpp \
     test/base/engine/cpu_copy_unit.cpp \
     test/base/engine/route_unit.cpp \
+    test/base/kernel/kernels_unit.cpp \
     test/base/memory/caches_unit.cpp \
     test/base/memory/host_ranges_unit.cpp \
     test/base/transfer/scheduler_unit.cpp \

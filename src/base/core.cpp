@@ -60,6 +60,7 @@ core::core(const settings& values, std::shared_ptr<counters> counted)
       pinned(stats, service, config.pin != 0),
       pools(config.pool != 0 ? config.pool_max_size : 0, releases), rings(stats, service),
       probed(gpus, {{config, stats, service, rings}, memory, exports, imports, pools}),
+      modules(gpus, probed.resources()),
       buffers(pinned, config.pool != 0 ? config.host_buffers_max_size : 0),
       streams(memory, for_transfers()), sweeps_(timers, [this] { memory.sweep(); })
 {
@@ -87,11 +88,10 @@ void core::closer::operator()(core* closing) const
 
 transfer_resources core::for_transfers()
 {
-    return {{config, stats, service, rings},
+    return {{{config, stats, service, rings}, modules, pools},
             gpus,
             mappings,
             pinned,
-            pools,
             probed,
             copy_threads,
             timers};

@@ -42,6 +42,7 @@ public:
     pool_manager pools;
     ring_pool rings;
     probes probed;
+    kernel_modules modules;
     host_buffers buffers;
     copy_streams streams;
 

@@ -68,6 +68,7 @@ void lease::describe(buffer& side, uintptr_t address, size_t bytes, relay* throu
         const size_t offset = offset_ + (address - base);
         side.address = on_device_->base + offset;
         side.mapped = on_cpu_ ? on_cpu_->base + offset : nullptr;
+        side.kernel_base = on_device_->base;
         side.is_import = true;
     }
 }

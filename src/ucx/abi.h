@@ -132,6 +132,23 @@ struct perf_attr {
     static constexpr uint64_t field_path_bandwidth = bit(9);
 };
 
+// uct_iface_attr_v2_t
+struct iface_attr {
+    uint64_t field_mask;
+    size_t max_put_sgl_zcopy_count;
+    struct {
+        uint64_t flags;
+    } cap;
+    size_t tx_token_length;
+    size_t rx_token_length;
+    const void* tx_token;
+    void* rx_token;
+
+    static constexpr uint64_t field_max_put_sgl_zcopy_count = bit(0);
+    static constexpr uint64_t field_cap_flags = bit(1);
+    static constexpr uint64_t flag_put_sgl_zcopy = bit(0);
+};
+
 // uct_iface_is_reachable_params_t
 struct reachable_params {
     uint64_t field_mask;
@@ -233,7 +250,7 @@ struct tl {
 
 // uct_iface_internal_ops_t
 struct iface_internal_ops {
-    ucs_status_t (*iface_query_v2)(uct_iface_h, void* attr);
+    ucs_status_t (*iface_query_v2)(uct_iface_h, iface_attr*);
     ucs_status_t (*iface_estimate_perf)(uct_iface_h, perf_attr*);
     void (*iface_vfs_refresh)(uct_iface_h);
     ucs_status_t (*ep_query)(uct_ep_h, void* attr);
@@ -281,7 +298,7 @@ ucs_status_t uct_base_iface_t_init(base_iface*, ucs_class_t*, int* init_count,
                                    const uct_iface_ops_t*, const iface_internal_ops*, md*,
                                    uct_worker_h, const uct_iface_params_t*, const iface_config*);
 void uct_base_iface_query(base_iface*, uct_iface_attr_t*);
-ucs_status_t uct_iface_base_query_v2(uct_iface_h, void* attr);
+ucs_status_t uct_iface_base_query_v2(uct_iface_h, iface_attr*);
 void uct_base_iface_progress_enable(uct_iface_h, unsigned flags);
 void uct_base_iface_progress_disable(uct_iface_h, unsigned flags);
 int uct_base_iface_is_reachable(uct_iface_h, const uct_device_addr_t*, const uct_iface_addr_t*);

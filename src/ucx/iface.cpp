@@ -1,5 +1,7 @@
 #include "ucx/iface.h"
 
+#include "ucx/scatter_gather.h"
+
 #include <sys/eventfd.h>
 #include <ucs/sys/uid.h>
 #include <unistd.h>
@@ -258,7 +260,7 @@ struct iface::entry_points {
     }
 
     static constexpr abi::iface_internal_ops internal{
-        .iface_query_v2 = abi::uct_iface_base_query_v2,
+        .iface_query_v2 = scatter_gather::query,
         .iface_estimate_perf = estimate_perf,
         .iface_vfs_refresh = nothing_to_do,
         .ep_query = unsupported,
@@ -267,7 +269,7 @@ struct iface::entry_points {
         .iface_is_reachable_v2 = is_reachable,
         .ep_is_connected = is_connected,
         .ep_get_device_ep = unsupported,
-        .ep_put_sgl_zcopy = unsupported,
+        .ep_put_sgl_zcopy = scatter_gather::put,
     };
 };
 

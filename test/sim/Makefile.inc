@@ -6,6 +6,7 @@ sim_ldflags = -module -avoid-version -rpath /nowhere -Wl,-z,nodelete -Wl,-Bsymbo
 noinst_LTLIBRARIES += test/sim/libfront.la test/sim/libze_sim.la
 test_sim_libfront_la_CXXFLAGS = $(sim_cxxflags)
 test_sim_libfront_la_LDFLAGS =
+test_sim_libfront_la_LIBADD = test/kernels/libon_cpu.la
 test_sim_libfront_la_SOURCES = \
 	test/sim/control.h \
 	test/sim/front/allocation.cpp \
@@ -20,6 +21,8 @@ test_sim_libfront_la_SOURCES = \
 	test/sim/front/events.cpp \
 	test/sim/front/events.h \
 	test/sim/front/extensions.cpp \
+	test/sim/front/kernels.cpp \
+	test/sim/front/kernels.h \
 	test/sim/front/memory.cpp \
 	test/sim/front/memory.h \
 	test/sim/front/migration.cpp \
@@ -59,6 +62,7 @@ test_sim_libze_cuda_la_SOURCES = \
 	test/sim/cuda/gpu.cpp \
 	test/sim/cuda/gpu.h \
 	test/sim/cuda/streams.cpp
+$(test_sim_libze_cuda_la_OBJECTS): test/kernels/on_cuda.ptx
 endif
 
 check_PROGRAMS += test/sim/sim_tests

@@ -22,6 +22,7 @@ struct location {
 enum class engine_kind { compute, copy, link };
 enum class handle_form { legacy, offset, opaque }; ///< drivers 22.43, 24.39 and 26.18
 enum class peer_access { works, refused, fails_at_append, garbage };
+enum class kernel_support { works, no_compiler, never_runs }; ///< the last only signals
 
 /// Each field starts from the profile, or from ZESIM_<FIELD>: y or n, a number, or an enumerator.
 /// Change them while no other thread is in the driver. Allocations keep the modes of their birth.
@@ -49,6 +50,7 @@ struct modes {
     bool others_hang = false; ///< another queue has hung: each device's status says that it is lost
     bool abort_on_violation = false;
     peer_access peer = peer_access::works; ///< between cards
+    kernel_support kernels = kernel_support::works;
     int faulty_card = -1; ///< `peer` and `refuse_import` strike only pairs with this card; -1: all
     uint64_t delay_us = 20; ///< each command takes a seeded random time up to this
     uint64_t query_us = 0;  ///< between a pointer query's lookup and its reading of the record
@@ -69,6 +71,7 @@ struct copy_record {
 /// What the application holds now.
 struct census {
     int64_t contexts = 0, queues = 0, lists = 0, event_pools = 0, events = 0, fences = 0;
+    int64_t modules = 0, kernels = 0;
     int64_t allocations = 0;    ///< device, host and shared, without imports
     int64_t imports = 0;        ///< opened handles and dma-bufs
     int64_t exports = 0;        ///< fds that the driver has handed out and not yet closed
@@ -83,7 +86,7 @@ class control
 public:
     virtual modes get_modes() = 0;
     virtual void set_modes(const modes&) = 0;
-    /// Restores the first modes, disarms faults, releases held copies and revives lost devices.
+    /// Restores the first modes, disarms faults, releases the engines and revives lost devices.
     virtual void reset() = 0;
 
     /// Calls so far of a function, such as "zeMemFree"; of all, for "". An unknown name throws.
@@ -96,10 +99,12 @@ public:
     /// The functions that `fail` has struck since the last take.
     virtual std::vector<std::string> take_failures() = 0;
 
-    /// Holds the next `count` copies, and so whatever is ordered after them: a hang, until
-    /// released.
+    /// Holds the next `count` copies and launches, and so whatever is ordered after them: a hang,
+    /// until released.
     virtual void hold_copies(uint64_t count = UINT64_MAX) = 0;
     virtual void release_copies() = 0;
+    /// As if the application's kernels ran: compute queues of low priority start nothing meanwhile.
+    virtual void occupy_compute_engines(bool is_occupied) = 0;
     /// Drops the card's work (-1: every card's). Its events stay NOT_READY; zeDeviceGetStatus,
     /// waits of 500 ms and new submissions give ZE_RESULT_ERROR_DEVICE_LOST.
     virtual void lose_device(int card = -1) = 0;

@@ -1,6 +1,9 @@
-// The driver's library embeds its kernels as ELF files. The one whose code best matches a launch's
-// gives the name, and its .ze_info section says where each argument lies.
+// The driver's library embeds its kernels as ELF files, and its compiler makes more. The one whose
+// code best matches a launch's gives the name, and its .ze_info section says where each argument
+// lies.
 #include "test/stub/builtin_kernels.h"
+
+#include "test/stub/own_kernels.h"
 
 #include <elf.h>
 #include <link.h>
@@ -9,6 +12,7 @@
 #include <cstdio>
 #include <cstring>
 #include <mutex>
+#include <set>
 #include <sstream>
 #include <string>
 #include <string_view>
@@ -18,7 +22,9 @@ namespace gpu_stub
 namespace
 {
 
-constexpr size_t most_arguments = 8;
+constexpr size_t most_arguments = 17;
+/// A launch may start past it.
+constexpr size_t longest_prologue = 256;
 
 struct argument_place {
     unsigned offset = 0;
@@ -100,8 +106,7 @@ std::vector<embedded_kernel> list_embedded_kernels()
 /// The share of the kernel's bytes that `launched` has too; zero if it is another kernel.
 double likeness(std::string_view code, std::string_view launched)
 {
-    // A launch may start past the prologue, and relocations change a few bytes.
-    constexpr size_t longest_prologue = 256;
+    // Relocations change a few bytes.
     constexpr size_t prologue_step = 64;
     constexpr size_t shortest_body = 128;
     constexpr size_t most_relocated = 32;
@@ -144,32 +149,62 @@ kernel describe(const embedded_kernel& embedded)
     return described;
 }
 
-/// Its name is empty if it is none of the driver's.
+struct known_kernels {
+    struct launched_code {
+        std::string bytes;
+        kernel described;
+    };
+
+    std::mutex mutex;
+    std::set<std::string> modules;
+    std::vector<embedded_kernel> candidates = list_embedded_kernels();
+    std::multimap<std::string, launched_code, std::less<>> by_head;
+};
+
+known_kernels& known()
+{
+    // Never destroyed: engines run while the process exits.
+    static auto& instance = *new known_kernels;
+    return instance;
+}
+
+/// Its name is empty if it is unknown.
 const kernel& identify(std::string_view launched)
 {
-    constexpr size_t telling_bytes = 512;
-    static std::mutex mutex;
-    // Never destroyed: engines run while the process exits.
-    static const auto& embedded = *new auto(list_embedded_kernels());
-    static auto& by_code = *new std::map<std::string, kernel, std::less<>>;
-
-    const std::lock_guard lock(mutex);
-    const std::string_view head = launched.substr(0, telling_bytes);
-    if (const auto known = by_code.find(head); known != by_code.end()) {
-        return known->second;
+    constexpr size_t head_size = 512;
+    const std::lock_guard lock(known().mutex);
+    const std::string_view head = launched.substr(0, head_size);
+    for (auto [each, end] = known().by_head.equal_range(head); each != end; ++each) {
+        if (launched.starts_with(each->second.bytes)) {
+            return each->second.described;
+        }
     }
     const embedded_kernel* closest = nullptr;
     double best = 0;
-    for (const embedded_kernel& candidate : embedded) {
+    for (const embedded_kernel& candidate : known().candidates) {
         if (const double share = likeness(candidate.code, launched); share > best) {
             best = share;
             closest = &candidate;
         }
     }
-    return by_code.emplace(head, closest != nullptr ? describe(*closest) : kernel{}).first->second;
+    known_kernels::launched_code found;
+    if (closest != nullptr) {
+        found = {std::string(launched.substr(
+                     0, closest->code.size() - std::min(closest->code.size(), longest_prologue))),
+                 describe(*closest)};
+    }
+    return known().by_head.emplace(head, std::move(found))->second.described;
 }
 
 } // namespace
+
+void add_module(std::string file)
+{
+    const std::lock_guard lock(known().mutex);
+    if (const auto [kept, is_new] = known().modules.insert(std::move(file)); is_new) {
+        add_kernels_of(kept->data(), known().candidates);
+    }
+}
 
 bool run_builtin_kernel(gpu_memory& memory, const kernel_launch& launch)
 {
@@ -199,7 +234,9 @@ bool run_builtin_kernel(gpu_memory& memory, const kernel_launch& launch)
         const auto [x, y] = std::pair(values[2 + side] & UINT32_MAX, values[2 + side] >> 32);
         return values[side] + x + (y + row) * values[4 + side];
     };
-    if (found.name == "CopyBufferRectBytes2d") {
+    if (const auto* own = kernels_on_cpu::find(found.name)) {
+        run_own_kernel(memory, *own, values, launch.groups);
+    } else if (found.name == "CopyBufferRectBytes2d") {
         for (uint64_t row = 0; row < launch.rows; ++row) {
             memory.copy(row_start(1, row), row_start(0, row), launch.work_items);
         }

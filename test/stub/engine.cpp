@@ -325,6 +325,7 @@ void engine::run_walker(const command& walker)
         const uint64_t group_rows = makes_local_ids ? walker.bits(6, 10, 10) + 1 : 1;
         kernel_launch made{instruction_base_ + (descriptor.words[0] & ~63U),
                            {},
+                           walker.words[7],
                            group_size * walker.words[7],
                            group_rows * walker.words[8]};
         // The first arguments may follow the command itself.

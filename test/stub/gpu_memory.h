@@ -32,10 +32,10 @@ public:
     void copy(uint64_t to, uint64_t from, uint64_t size);
     void fill(uint64_t to, uint64_t size, std::span<const std::byte> pattern);
 
-private:
     const binding& binding_at(uint64_t address);
     const binding& writable_binding_at(uint64_t address);
 
+private:
     address_space& addresses_;
 };
 

@@ -130,6 +130,8 @@ TEST_F(host_abi, every_size_and_offset_matches_libuct)
                AT(remote_memory_type), AT(local_sys_device), AT(remote_sys_device),
                AT(send_pre_overhead), AT(send_post_overhead), AT(recv_overhead), AT(bandwidth),
                AT(path_bandwidth), AT(latency), AT(max_inflight_eps), AT(flags)),
+        LAYOUT(iface_attr, "uct_iface_attr_v2_t", AT(field_mask), AT(max_put_sgl_zcopy_count),
+               AT(cap), AT(tx_token_length), AT(rx_token_length), AT(tx_token), AT(rx_token)),
         LAYOUT(reachable_params, "uct_iface_is_reachable_params_t", AT(field_mask), AT(device_addr),
                AT(iface_addr), AT(info_string), AT(info_string_length), AT(scope),
                AT(device_addr_length), AT(iface_addr_length)),

@@ -44,6 +44,16 @@ driver_result destroy(ze_fence_handle_t fence)
     return ZE_CALL(zeFenceDestroy, fence);
 }
 
+driver_result destroy(ze_module_handle_t module)
+{
+    return ZE_CALL(zeModuleDestroy, module);
+}
+
+driver_result destroy(ze_kernel_handle_t kernel)
+{
+    return ZE_CALL(zeKernelDestroy, kernel);
+}
+
 memory_owner::memory_owner(ze_context_handle_t context, void* address, object_kind kind)
     : context_(context), address_(address), kind_(kind)
 {

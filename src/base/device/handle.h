@@ -25,6 +25,8 @@ driver_result destroy(ze_command_list_handle_t list);
 driver_result destroy(ze_event_pool_handle_t pool);
 driver_result destroy(ze_event_handle_t event);
 driver_result destroy(ze_fence_handle_t fence);
+driver_result destroy(ze_module_handle_t module);
+driver_result destroy(ze_kernel_handle_t kernel);
 
 template <typename Handle, object_kind Kind>
 class owned
@@ -58,6 +60,8 @@ using list_owner = owned<ze_command_list_handle_t, object_kind::list>;
 using event_pool_owner = owned<ze_event_pool_handle_t, object_kind::event_pool>;
 using event_owner = owned<ze_event_handle_t, object_kind::event>;
 using fence_owner = owned<ze_fence_handle_t, object_kind::fence>;
+using module_owner = owned<ze_module_handle_t, object_kind::module>;
+using kernel_owner = owned<ze_kernel_handle_t, object_kind::kernel>;
 
 // An allocation or an import.
 class memory_owner

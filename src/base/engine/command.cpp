@@ -32,12 +32,16 @@ struct appender {
 
     void operator()(const kernel_launch& work) const
     {
-        for (uint32_t index = 0; index < work.arguments.size(); ++index) {
-            ZE_CHECK(zeKernelSetArgumentValue, work.kernel, index, work.arguments[index].size(),
-                     work.arguments[index].data());
+        uint32_t index = 0;
+        for (const void* const& buffer : work.buffers) {
+            ZE_CHECK(zeKernelSetArgumentValue, work.kernel, index++, sizeof(buffer),
+                     buffer != nullptr ? &buffer : nullptr);
         }
-        ZE_CHECK(zeCommandListAppendLaunchKernel, list, work.kernel, &work.groups, done, 0,
-                 nullptr);
+        for (const uint64_t& value : work.values) {
+            ZE_CHECK(zeKernelSetArgumentValue, work.kernel, index++, sizeof(value), &value);
+        }
+        const ze_group_count_t groups{work.groups, 1, 1};
+        ZE_CHECK(zeCommandListAppendLaunchKernel, list, work.kernel, &groups, done, 0, nullptr);
     }
 };
 

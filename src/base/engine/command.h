@@ -32,8 +32,9 @@ struct region_copy {
 // A kernel holds its arguments, so only one `engines` may launch it. It needs the compute engine.
 struct kernel_launch {
     ze_kernel_handle_t kernel;
-    std::span<const std::span<const std::byte>> arguments;
-    ze_group_count_t groups;
+    std::span<const void* const> buffers; // its first arguments; null where one is not used
+    std::span<const uint64_t> values;
+    uint32_t groups;
 };
 
 using engine_work = std::variant<marker, plain_copy, region_copy, kernel_launch>;

@@ -30,9 +30,33 @@ void probe_copy::copy(const device& gpu, std::byte* to, const std::byte* from)
 {
     const route way = choose_route(place::pinned_for(*gpu.driver), place::memory_of(gpu), bytes, {},
                                    shared_.config);
+    run({&gpu, way.engine(), 0}, plain_copy{to, from, bytes});
+}
+
+void probe_copy::launch(const device& gpu, const kernel_launch& work)
+{
+    // A launch cannot be taken back, and one that is overdue costs its memory for good.
+    const engine_id compute{&gpu, engine_kind::compute, 0};
+    const steady::time_point deadline = steady::now() + std::chrono::milliseconds(100);
+    std::unique_ptr<ring> shared = shared_.rings.take(compute);
+    bool is_clear = false;
+    while (!(is_clear = shared->is_clear(1, true)) && steady::now() < deadline) {
+        std::this_thread::sleep_for(std::chrono::microseconds(100));
+    }
+    shared_.rings.give_back(std::move(shared));
+    if (!is_clear) {
+        throw error(UCS_ERR_BUSY,
+                    "other work keeps the compute engine of " + gpu.label() + " busy");
+    }
+    run(compute, work);
+}
+
+void probe_copy::run(engine_id engine, const engine_work& work)
+{
+    const device& gpu = *engine.gpu;
     command& piece = state_->current;
-    piece.work = plain_copy{to, from, bytes};
-    piece.engine = {&gpu, way.engine(), 0};
+    piece.work = work;
+    piece.engine = engine;
     piece.pace = urgency::blocking;
     engines& queues = state_->queues;
     queues.begin_call();

@@ -43,6 +43,9 @@ public:
     void write_pattern(const device& gpu, std::byte* to, uint64_t seed);
     bool holds_pattern(const device& gpu, const std::byte* from, uint64_t seed);
 
+    // Throws too if the application keeps the compute engine busy.
+    void launch(const device& gpu, const kernel_launch& work);
+
     static std::vector<std::byte> pattern(uint64_t seed);
 
 private:
@@ -55,6 +58,7 @@ private:
         engines queues;
     };
 
+    void run(engine_id engine, const engine_work& work);
     std::byte* host_buffer(const device& gpu);
 
     const probe_resources shared_;

@@ -11,6 +11,8 @@ using namespace std::chrono_literals;
 
 // The longest that one call waits for a marker.
 constexpr steady::duration longest_wait = 5ms;
+// The application's kernels make one late there, and are not worth waiting for.
+constexpr steady::duration longest_wait_on_compute = 400us;
 // Above what waking an idle engine takes on a busy host.
 constexpr steady::duration blocked_after = 20ms;
 // A program that has blocked the ring once will do so again, and should not wait each time.
@@ -38,7 +40,8 @@ bool ring::is_clear(uint64_t call, bool may_send)
     // It came back too late to be of use. Unless something was ahead of it, the engine is just
     // slow.
     if (was_on_its_way && !is_blocked_ && !is_behind_ours_) {
-        wait_ = std::min(2 * wait_, longest_wait);
+        const bool is_compute = markers_.engine().kind == engine_kind::compute;
+        wait_ = std::min(2 * wait_, is_compute ? longest_wait_on_compute : longest_wait);
     }
     if (!may_send) {
         return false;

@@ -1,4 +1,5 @@
-// Says when a copy may go to a copy engine. One interface uses it at a time, under its lock.
+// Says when a copy may go to a copy engine, or a kernel to the compute engine. One interface uses
+// it at a time, under its lock.
 //
 // All queues of a process on one copy engine share a ring. If the application has queued a wait
 // there that it ends only after our transfer, a copy behind it deadlocks, and no submitted copy can

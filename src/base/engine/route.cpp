@@ -47,6 +47,16 @@ route pick_engine(const device& gpu, link_class link, size_t bytes, engine_choic
             is_local ? "UCX_ZE_ENGINE asks for it" : "it enters or leaves the device"};
 }
 
+double overhead_of(const settings& config)
+{
+    return or_default(config.overhead, 2e-6);
+}
+
+double latency_of(const settings& config)
+{
+    return or_default(config.latency, 5e-6);
+}
+
 // The defaults are published figures for Max 1550 and Arc B60 cards; ucx_ze_info --check fits
 // the settings to a node.
 double link_bandwidth(link_class link, const device& gpu, const settings& config)
@@ -124,13 +134,30 @@ route choose_route(const place& from, const place& to, size_t bytes, route_facts
     return pick_engine(gpu, link, bytes, config.engine);
 }
 
+kernel_estimate estimate_kernel(const route_cost& on_engine, size_t bytes, size_t rows)
+{
+    // An engine starts each row by itself. This is an NVIDIA H100's time for one.
+    constexpr double row_time = 4e-9;
+    const double saved = on_engine.overhead + static_cast<double>(rows - 1) * row_time;
+    const double moving = static_cast<double>(bytes) / on_engine.bandwidth;
+    // The bytes of a large copy are all its cost, and would keep the compute engine from its work.
+    return {moving <= saved + on_engine.latency ? from_seconds(saved) : steady::duration::zero(),
+            from_seconds(moving)};
+}
+
+steady::duration launch_cost(const settings& config)
+{
+    // The marker that goes first.
+    return from_seconds(overhead_of(config) + latency_of(config));
+}
+
 route_cost cost_of(const route& way, const settings& config)
 {
     constexpr double memcpy_bandwidth = 10e9;
     if (way.kind == route_kind::host) {
         return {20e-9, 0, memcpy_bandwidth};
     }
-    const route_cost engine{or_default(config.overhead, 2e-6), or_default(config.latency, 5e-6),
+    const route_cost engine{overhead_of(config), latency_of(config),
                             link_bandwidth(way.link, *way.runs_on, config)};
     if (way.kind == route_kind::mapped) {
         // A cost is one line for all sizes: this one meets an engine's time at the size limit.

@@ -51,4 +51,23 @@ inline double or_default(double setting, double fallback)
 
 route_cost cost_of(const route& way, const settings& config);
 
+// For copies that a kernel would make in place of an engine.
+struct kernel_estimate {
+    steady::duration saved;  // zero where an engine should make them whatever else is under way
+    steady::duration moving; // the time that their bytes take
+
+    void operator+=(const kernel_estimate& more)
+    {
+        *this = {saved + more.saved, moving + more.moving};
+    }
+    void operator-=(const kernel_estimate& less)
+    {
+        *this = {saved - less.saved, moving - less.moving};
+    }
+};
+
+kernel_estimate estimate_kernel(const route_cost& on_engine, size_t bytes, size_t rows);
+// What copies have to save for a launch to pay.
+steady::duration launch_cost(const settings& config);
+
 } // namespace ucxze

@@ -26,6 +26,12 @@ struct allocation {
 
     // Whatever the driver does to the device's other memory.
     bool is_never_compressed() const { return is_virtual || is_ours; }
+    // As an argument, which makes one allocation resident. Intel's driver makes neither a pin nor a
+    // second virtual mapping resident, and shared memory would migrate.
+    bool takes_kernels() const
+    {
+        return buffer_id != 0 && where.kind != memory_kind::shared && (!is_virtual || shareable);
+    }
     uintptr_t end() const { return base + size; }
     bool contains(uintptr_t address) const { return address - base < size; }
     bool contains(uintptr_t address, size_t bytes) const

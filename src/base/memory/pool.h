@@ -36,6 +36,8 @@ public:
     ~block();
 
     std::byte* get() const { return address_; }
+    // The start of the driver's allocation that it lies in.
+    std::byte* allocation() const { return lender_ != nullptr ? lender_->memory.get() : address_; }
 
 private:
     std::byte* address_ = nullptr;

@@ -22,7 +22,8 @@ uintptr_t number_of(const void* address)
 } // namespace
 
 copy_stream::copy_stream(memtype_cache& memory, const transfer_resources& shared)
-    : memory_(memory), work_(std::make_unique<scheduler>(transport::copy, shared, most_batches)),
+    : memory_(memory), shared_(shared),
+      work_(std::make_unique<scheduler>(transport::copy, shared, most_batches)),
       queue_(work_->open_queue("this process"))
 {
 }
@@ -157,6 +158,11 @@ void copy_stream::check()
     if (const ucs_status_t status = std::exchange(failure_, UCS_OK); status != UCS_OK) {
         throw error(status, format("a copy of GPU memory failed: %s", ucs_status_string(status)));
     }
+}
+
+bool copy_stream::reduce(const device& gpu, const reduction& work)
+{
+    return reducers_.try_emplace(&gpu, gpu, shared_, shared_.modules).first->second.run(work);
 }
 
 copy_streams::loan copy_streams::borrow(bool outlasts)

@@ -2,6 +2,7 @@
 // atomics. They take ze_copy's routes and count as its operations.
 #pragma once
 
+#include "base/kernel/reducer.h"
 #include "base/transfer/scheduler.h"
 
 namespace ucxze
@@ -42,6 +43,9 @@ public:
     // Throws for a failure that has not been thrown yet.
     void check();
 
+    // See reducer::run(). No copy may be outstanding on its arrays.
+    bool reduce(const device& gpu, const reduction& work);
+
 private:
     friend class copy_streams;
 
@@ -50,6 +54,8 @@ private:
     void start_held();
 
     memtype_cache& memory_;
+    const batcher_resources shared_;
+    std::map<const device*, reducer> reducers_;
     std::unique_ptr<scheduler> work_;
     ep_queue& queue_;
     // The last one posted. A small copy that turns out to be alone is quicker as a blocking one.

@@ -34,6 +34,11 @@ bool failure_trap::take_failure()
     return state_.depth == 1 && std::exchange(state_.has_failure, false);
 }
 
+bool failure_trap::has_failure()
+{
+    return current().has_failure;
+}
+
 bool failure_trap::note_failure()
 {
     of_thread& state = current();

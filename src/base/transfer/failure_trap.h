@@ -18,6 +18,9 @@ public:
     // Whether there has been a failure since the last take. Only the outermost trap hears of it.
     bool take_failure();
 
+    // The same for any trap of this thread, without taking it.
+    static bool has_failure();
+
     // False if this thread has no trap.
     static bool note_failure();
 

@@ -66,12 +66,12 @@ bool mover::map_for_cpu(transfer& job)
 bool mover::start(transfer& job, bool use_mapping)
 {
     job.reset_progress();
-    std::byte* from = job.from.address;
-    std::byte* to = job.to.address;
+    rows_at from{job.from.address, job.from.pitch, job.from.kernel_base};
+    rows_at to{job.to.address, job.to.pitch, job.to.kernel_base};
     route_facts facts{.cpu_mapped = use_mapping};
     if (!use_mapping) {
-        pin_if_registered(job.from, job.to, job.span(job.from));
-        pin_if_registered(job.to, job.from, job.span(job.to));
+        pin_if_registered(job, job.from, job.to);
+        pin_if_registered(job, job.to, job.from);
         if (crosses_cards(job.from.where(), job.to.where()) &&
             !reach_other_card(job, facts, from, to)) {
             awaiting_probe_.push(job);
@@ -87,8 +87,7 @@ bool mover::start(transfer& job, bool use_mapping)
     }
     switch (job.way.kind) {
     case route_kind::host:
-        copy_rows({to, job.to.pitch}, {from, job.from.pitch}, job.bytes, job.row_bytes,
-                  std::memmove);
+        copy_rows(to, from, job.bytes, job.row_bytes, std::memmove);
         return true;
     case route_kind::mapped:
         copy_mapped(job);
@@ -103,11 +102,23 @@ bool mover::start(transfer& job, bool use_mapping)
     return false;
 }
 
-void mover::pin_if_registered(buffer& side, const buffer& other, size_t bytes)
+void mover::pin_if_registered(const transfer& job, buffer& side, const buffer& other)
 {
-    if (side.where().kind != memory_kind::pageable || !other.where().on_gpu() ||
-        bytes <= pins::largest_staged) {
+    if (side.where().kind != memory_kind::pageable || !other.where().on_gpu()) {
         return;
+    }
+    const size_t bytes = job.span(side);
+    if (bytes <= pins::largest_staged) {
+        return;
+    }
+    // No kernel can take a pin, so rows that are worth one go through staging blocks.
+    if (job.row_bytes != 0 && other.kernel_base != nullptr) {
+        const route way = choose_route(other.where(), place::pinned_for(*other.where().driver), 0,
+                                       {}, shared_.config);
+        if (engines_.is_worth_a_launch(*way.runs_on, cost_of(way, shared_.config), job.bytes,
+                                       job.bytes / job.row_bytes)) {
+            return;
+        }
     }
     side.keep = shared_.pinned.hold(reinterpret_cast<uintptr_t>(side.address), bytes,
                                     *other.where().driver);
@@ -118,7 +129,7 @@ void mover::pin_if_registered(buffer& side, const buffer& other, size_t bytes)
 
 // Sets the facts and, if the engine can reach the far card, replaces that address with one that it
 // may use. False if the transfer should wait for a probe.
-bool mover::reach_other_card(transfer& job, route_facts& facts, std::byte*& from, std::byte*& to)
+bool mover::reach_other_card(transfer& job, route_facts& facts, rows_at& from, rows_at& to)
 {
     // A probe takes less time than staging a large copy would. A caller that blocks never waits.
     const auto without_probe = [&] {
@@ -164,7 +175,8 @@ bool mover::reach_other_card(transfer& job, route_facts& facts, std::byte*& from
             facts.why_no_reach = "the buffer on the other card could not be imported";
             return true;
         }
-        (source_is_far ? from : to) = near.translate(far.memory, far.address);
+        (source_is_far ? from : to) = {near.translate(far.memory, far.address), far.pitch,
+                                       near.object->base};
         far.keep = std::move(near.object);
     }
     facts.peers_reach = true;
@@ -187,7 +199,8 @@ void mover::log_route(const transfer& job)
               name_of(job.way.kind), job.way.reason);
 }
 
-void mover::post_piece(piece& part, rows_at to, rows_at from, engine_id engine, link_class link)
+void mover::post_piece(piece& part, rows_at to, rows_at from, const route& way, unsigned queue,
+                       const route_cost& cost)
 {
     if (const size_t width = part.whole->row_bytes; width == 0) {
         part.work = plain_copy{to.address, from.address, part.length};
@@ -199,12 +212,14 @@ void mover::post_piece(piece& part, rows_at to, rows_at from, engine_id engine, 
                                 static_cast<uint32_t>(to.pitch),
                                 static_cast<uint32_t>(from.pitch)};
     }
-    part.engine = engine;
-    part.link = link;
+    part.to_allocation = to.kernel_base;
+    part.from_allocation = from.kernel_base;
+    part.engine = {way.runs_on, way.engine(), queue};
+    part.link = way.link;
     part.pace = part.whole->pace;
     part.peer = part.whole->peer;
     part.operation_bytes = part.whole->bytes;
-    engines_.post(part);
+    engines_.post(part, cost);
 }
 
 mover::piece& mover::new_piece(transfer& job, size_t offset, size_t length)
@@ -220,7 +235,7 @@ mover::piece& mover::new_piece(transfer& job, size_t offset, size_t length)
     return part;
 }
 
-void mover::start_direct(transfer& job, std::byte* from, std::byte* to)
+void mover::start_direct(transfer& job, rows_at from, rows_at to)
 {
     // Small: the engine is through with it in less time than an empty copy alone would take.
     const route_cost cost = cost_of(job.way, shared_.config);
@@ -238,8 +253,9 @@ void mover::start_direct(transfer& job, std::byte* from, std::byte* to)
         ways == 1 || job.row_bytes != 0 ? job.bytes : (job.bytes / ways + page) & ~(page - 1);
     for (size_t offset = 0; offset < job.bytes; offset += share) {
         piece& part = new_piece(job, offset, std::min(share, job.bytes - offset));
-        post_piece(part, {to + offset, job.to.pitch}, {from + offset, job.from.pitch},
-                   {job.way.runs_on, job.way.engine(), index++}, job.way.link);
+        post_piece(part, to, from, job.way, index++, cost);
+        to.address += part.length;
+        from.address += part.length;
     }
 }
 
@@ -274,7 +290,7 @@ void mover::advance(urgency slowest)
 
 void mover::collect()
 {
-    while (command* returned = engines_.take_finished()) {
+    while (copy_batcher::copy* returned = engines_.take_finished()) {
         auto& part = static_cast<piece&>(*returned);
         if (part.doing == step::download && !part.result.failed()) {
             begin_cpu_step(part);

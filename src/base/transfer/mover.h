@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/engine/probes.h"
+#include "base/kernel/copy_batcher.h"
 #include "base/memory/local_mappings.h"
 #include "base/memory/pins.h"
 #include "base/transfer/transfer.h"
@@ -12,11 +13,10 @@ namespace ucxze
 {
 
 // What every mover of a process shares.
-struct transfer_resources : engine_resources {
+struct transfer_resources : batcher_resources {
     const node& gpus;
     local_mappings& mappings;
     pins& pinned;
-    pool_manager& pools;
     probes& probed;
     // One core copies at a fraction of PCIe's speed, so large pageable buffers are staged by
     // several.
@@ -55,9 +55,10 @@ private:
     struct rows_at {
         std::byte* address;
         size_t pitch;
+        const std::byte* kernel_base = nullptr;
     };
 
-    struct piece : command {
+    struct piece : copy_batcher::copy {
         transfer* whole = nullptr;
         step doing = step::direct;
         size_t offset = 0;
@@ -75,12 +76,13 @@ private:
         size_t bytes_out = 0;
     };
 
-    void pin_if_registered(buffer& side, const buffer& other, size_t bytes);
-    bool reach_other_card(transfer& job, route_facts& facts, std::byte*& from, std::byte*& to);
+    void pin_if_registered(const transfer& job, buffer& side, const buffer& other);
+    bool reach_other_card(transfer& job, route_facts& facts, rows_at& from, rows_at& to);
     void log_route(const transfer& job);
-    void start_direct(transfer& job, std::byte* from, std::byte* to);
+    void start_direct(transfer& job, rows_at from, rows_at to);
     void start_staged(transfer& job);
-    void post_piece(piece& part, rows_at to, rows_at from, engine_id engine, link_class link);
+    void post_piece(piece& part, rows_at to, rows_at from, const route& way, unsigned queue,
+                    const route_cost& cost);
     piece& new_piece(transfer& job, size_t offset, size_t length);
 
     static rows_at within(const piece& part, const buffer& side);
@@ -121,7 +123,7 @@ private:
         uintptr_t from, to;
         const char* reason;
     } last_logged_{};
-    engines engines_;
+    copy_batcher engines_;
 };
 
 } // namespace ucxze

@@ -44,12 +44,12 @@ bool has_left_host(const buffer& side)
 
 mover::rows_at mover::within(const piece& part, const buffer& side)
 {
-    return {side.address + part.whole->distance(side, part.offset), side.pitch};
+    return {side.address + part.whole->distance(side, part.offset), side.pitch, side.kernel_base};
 }
 
 mover::rows_at mover::within(const piece& part, const block& staging)
 {
-    return {staging.get(), part.whole->row_bytes};
+    return {staging.get(), part.whole->row_bytes, staging.allocation()};
 }
 
 pool& mover::staging_pool(const device& gpu)
@@ -139,7 +139,7 @@ void mover::post_step(piece& part, step next, const device& gpu, rows_at to, row
     const route way = next == step::download ? choose_route(memory, host, 0, {}, shared_.config)
                                              : choose_route(host, memory, 0, {}, shared_.config);
     part.doing = next;
-    post_piece(part, to, from, {&gpu, way.engine(), 0}, way.link);
+    post_piece(part, to, from, way, 0, cost_of(way, shared_.config));
 }
 
 void mover::begin_cpu_step(piece& part)

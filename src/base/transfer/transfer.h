@@ -38,6 +38,8 @@ struct buffer {
     allocation memory;
     // Imported by us, so an engine of any card may be given the address as it is.
     bool is_import = false;
+    // The start of its allocation, as `address` is to an engine. Null if no kernel can take it.
+    const std::byte* kernel_base = nullptr;
     std::byte* mapped = nullptr; // the CPU's address for device memory; never given to an engine
     std::shared_ptr<const peer_memory> lease;
     std::shared_ptr<const resource> keep; // the pin or local mapping that the route uses
@@ -56,6 +58,7 @@ struct buffer {
         address = reinterpret_cast<std::byte*>(start);
         memory = within;
         memory.shareable = within.shareable && within.contains(start, bytes);
+        kernel_base = memory.takes_kernels() ? reinterpret_cast<std::byte*>(memory.base) : nullptr;
     }
 
     void skip(size_t bytes)

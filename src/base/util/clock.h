@@ -19,10 +19,10 @@ class back_off
 public:
     bool is_due() const { return failures_ == 0 || steady::now() >= retry_at_; }
 
-    // The pause doubles from 8 ms to 8 s, and is at least `shortest`.
-    void note_failure(steady::duration shortest = {})
+    // The pause doubles from 8 ms, by default to 8 s, and is at least `shortest`.
+    void note_failure(steady::duration shortest = {}, unsigned most_doublings = 10)
     {
-        const auto pause = std::chrono::milliseconds(4 << std::min(++failures_, 11U));
+        const auto pause = std::chrono::milliseconds(8 << std::min(failures_++, most_doublings));
         retry_at_ = steady::now() + std::max<steady::duration>(pause, shortest);
     }
     unsigned failures() const { return failures_; }

@@ -50,6 +50,10 @@ ucs_config_global_list_entry_t& settings::table()
              "it. n is faster, and deadlocks a program that queues a wait there and ends it only\n"
              "after a transfer.",
              offsetof(settings, ring_check), types::yes_no},
+            {"KERNELS", "y",
+             "Make batches of small copies, strided copies and reductions with kernels, once a\n"
+             "probe with known data has passed, and while the compute engine is free.",
+             offsetof(settings, kernels), types::yes_no},
             {"CPU_MAP", "auto",
              "Copy small buffers with the CPU, through a mapping of device memory. auto: on Data\n"
              "Center GPU Max cards with a full BAR. y: on any device. Either way, only after a\n"

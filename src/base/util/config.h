@@ -14,6 +14,7 @@ enum class engine_choice : unsigned { automatic, copy, compute };
 struct settings {
     engine_choice engine;
     int ring_check;
+    int kernels;
     ucs_ternary_auto_value_t cpu_map;
     size_t cpu_map_max_write;
     size_t cpu_map_max_read;

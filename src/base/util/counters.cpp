@@ -14,12 +14,14 @@ namespace
 {
 
 constexpr const char* counter_names[] = {
-    "batches",          "frees_noticed",     "pins",
-    "exports",          "export_evictions",  "import_hits",
-    "import_misses",    "import_evictions",  "relays",
-    "ring_detours",     "fallback_engine",   "fallback_peer",
-    "fallback_ipc",     "fallback_pin",      "fallback_staging",
-    "fallback_cpu_map", "fallback_detection"};
+    "batches",           "frees_noticed",     "pins",
+    "exports",           "export_evictions",  "import_hits",
+    "import_misses",     "import_evictions",  "relays",
+    "ring_detours",      "kernel_launches",   "kernel_copies",
+    "kernel_detours",    "kernel_reductions", "fallback_engine",
+    "fallback_peer",     "fallback_ipc",      "fallback_pin",
+    "fallback_staging",  "fallback_cpu_map",  "fallback_kernel",
+    "fallback_detection"};
 static_assert(std::size(counter_names) == static_cast<size_t>(counter_id::count));
 
 template <typename Visit>

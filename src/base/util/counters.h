@@ -34,14 +34,19 @@ enum class counter_id : uint8_t {
     import_hits,
     import_misses,
     import_evictions,
-    relays,             // a peer's memory was copied with its owner's help
-    ring_detours,       // a copy went round the application's work on a copy engine
+    relays,          // a peer's memory was copied with its owner's help
+    ring_detours,    // a copy went round the application's work on a copy engine
+    kernel_launches, // of lists of copies
+    kernel_copies,   // in those
+    kernel_detours,  // a copy of a batch took an engine, since no kernel could be launched then
+    kernel_reductions,
     fallback_engine,    // another engine took a copy
     fallback_peer,      // two cards go through the host
     fallback_ipc,       // a remote key could not be used, so the host takes another route
     fallback_pin,       // registered memory is staged
     fallback_staging,   // pageable memory went straight to the driver
     fallback_cpu_map,   // small copies stay on an engine
+    fallback_kernel,    // the driver builds or runs none
     fallback_detection, // the driver would not say what a pointer is
     count
 };
@@ -79,10 +84,11 @@ public:
     route_counts& take_share(transport which);
     void return_share(route_counts& share);
 
-    void count(counter_id what)
+    void count(counter_id what, uint64_t times = 1)
     {
-        values_[static_cast<size_t>(what)].fetch_add(1, std::memory_order_relaxed);
+        values_[static_cast<size_t>(what)].fetch_add(times, std::memory_order_relaxed);
     }
+    uint64_t value(counter_id what) const { return values_[static_cast<size_t>(what)]; }
     // Counts, and warns unless this same message was given lately. After a burst of new ones, each
     // counter warns once a second at most.
     void fall_back(counter_id what, const std::string& cause_and_remedy);

@@ -11,9 +11,9 @@ namespace ucxze::leak_tracker
 namespace
 {
 
-constexpr const char* names[] = {"context", "queue",        "list",      "event_pool", "event",
-                                 "fence",   "memory",       "import",    "mapping",    "pin",
-                                 "fd",      "registration", "remote_key"};
+constexpr const char* names[] = {"context", "queue",  "list",   "event_pool",   "event",
+                                 "fence",   "module", "kernel", "memory",       "import",
+                                 "mapping", "pin",    "fd",     "registration", "remote_key"};
 static_assert(std::size(names) == static_cast<size_t>(object_kind::count));
 
 struct {

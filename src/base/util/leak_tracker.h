@@ -14,6 +14,8 @@ enum class object_kind {
     event_pool,
     event,
     fence,
+    module,
+    kernel,
     memory,
     import,
     mapping,

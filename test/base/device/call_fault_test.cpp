@@ -43,10 +43,7 @@ name_list all_calls()
                      variable("UCX_PLUGIN_PATH") + "/libucx_ze_core.so"},
                     {"LD_PRELOAD"});
     for (const std::string& symbol : lines_with(symbols.output, "ze")) {
-        // The simulator has no kernels and no region copies.
-        const bool is_simulated =
-            symbol.find("Kernel") == std::string::npos && !symbol.ends_with("Region");
-        if (symbol.starts_with("ze") && std::isupper(symbol[2]) != 0 && is_simulated) {
+        if (symbol.starts_with("ze") && std::isupper(symbol[2]) != 0) {
             names.push_back(symbol);
         }
     }
@@ -196,6 +193,7 @@ SUITE_TAGS(call_faults, "faults exhaustive");
 
 TEST_P(call_faults, any_one_call_fails_and_the_data_still_arrives)
 {
+    const scoped_variables engines_only(without_kernels);
     const scoped_variables setting({"UCX_ZE_CPU_MAP=y", "UCX_ZE_CPU_MAP_MAX_WRITE=8"});
     const std::set<std::string> struck = uct_sweep(GetParam()).over(all_calls(), 1);
     for (const char* expected : {"zeInit", "zeCommandQueueCreate", "zeCommandListAppendMemoryCopy",
@@ -206,6 +204,7 @@ TEST_P(call_faults, any_one_call_fails_and_the_data_still_arrives)
 
 TEST_P(call_faults, a_call_that_goes_on_failing_is_named_and_the_next_operation_works)
 {
+    const scoped_variables engines_only(without_kernels);
     const scoped_variables setting({"UCX_ZE_CPU_MAP=y", "UCX_ZE_CPU_MAP_MAX_WRITE=8"});
     sweep runs = uct_sweep(GetParam());
     runs.over(submitting_calls, UINT64_MAX);

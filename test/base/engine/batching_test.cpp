@@ -56,6 +56,7 @@ SUITE_TAGS(batching, "faults");
 
 TEST_P(batching, what_finds_a_ring_busy_goes_together_behind_one_marker)
 {
+    const scoped_variables engines_only(without_kernels);
     constexpr size_t count = 30;
     rig uct(GetParam(), count * small);
     const auto markers = [] { return simulator()->calls("zeCommandListAppendSignalEvent"); };
@@ -100,6 +101,7 @@ TEST_P(batching, a_copy_goes_at_once_if_the_engine_is_idle_or_the_copy_is_large)
 
 TEST_P(batching, small_copies_are_gathered_only_until_progress_flush_fence_or_arm)
 {
+    const scoped_variables engines_only(without_kernels);
     const scoped_variables rings(unchecked_rings);
     constexpr size_t count = 30;
     const std::vector<std::function<void(const rig&)>> triggers{
@@ -133,6 +135,7 @@ TEST_P(batching, small_copies_are_gathered_only_until_progress_flush_fence_or_ar
 
 TEST_P(batching, no_more_than_a_batch_is_held_back)
 {
+    const scoped_variables engines_only(without_kernels);
     const scoped_variables rings(unchecked_rings);
     constexpr size_t count = 500;
     rig uct(GetParam(), count * small);
@@ -220,6 +223,7 @@ TEST_P(batching, each_direction_has_its_own_queue)
 
 TEST_P(batching, once_warm_nothing_is_allocated_and_no_driver_object_made)
 {
+    const scoped_variables engines_only(without_kernels);
     const scoped_variables setting({"UCX_ZE_CPU_MAP=y", "UCX_ZE_CPU_MAP_MAX_WRITE=8"});
     rig uct(GetParam());
     const app_buffer registered(pageable, bulk);

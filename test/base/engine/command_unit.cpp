@@ -3,35 +3,6 @@
 
 #include <cstring>
 
-namespace
-{
-
-// No test driver runs kernels, so these two calls end here.
-struct {
-    std::vector<std::string> calls;
-    ze_result_t result = ZE_RESULT_SUCCESS;
-} launches;
-
-} // namespace
-
-ze_result_t zeKernelSetArgumentValue(ze_kernel_handle_t /*kernel*/, uint32_t index, size_t size,
-                                     const void* value)
-{
-    launches.calls.push_back(std::to_string(index) + "=" +
-                             std::string(static_cast<const char*>(value), size));
-    return ZE_RESULT_SUCCESS;
-}
-
-ze_result_t zeCommandListAppendLaunchKernel(ze_command_list_handle_t list,
-                                            ze_kernel_handle_t /*kernel*/,
-                                            const ze_group_count_t* groups, ze_event_handle_t done,
-                                            uint32_t /*count*/, ze_event_handle_t* /*waits*/)
-{
-    launches.calls.push_back("launch " + std::to_string(groups->groupCountX));
-    return launches.result != ZE_RESULT_SUCCESS ? launches.result
-                                                : zeCommandListAppendSignalEvent(list, done);
-}
-
 namespace ucxze
 {
 namespace
@@ -131,25 +102,6 @@ TEST_F(command_faults, one_that_may_not_repeat_fails_at_once_and_so_does_what_wa
         EXPECT_EQ(second.result.failed(), !may_repeat);
         EXPECT_TRUE(holds(memory[2], may_repeat ? 1 : 3));
     }
-}
-
-TEST_F(command_faults, a_kernel_gets_its_arguments_and_never_goes_to_a_copy_engine)
-{
-    const std::array<std::span<const std::byte>, 2> arguments{std::as_bytes(std::span("ab", 2)),
-                                                              std::as_bytes(std::span("c", 1))};
-    command work = on(engine_kind::compute, kernel_launch{nullptr, arguments, {7, 1, 1}});
-    launches = {};
-    queues.post(work);
-    finish(1);
-    EXPECT_FALSE(work.result.failed());
-    EXPECT_EQ(launches.calls, (std::vector<std::string>{"0=ab", "1=c", "launch 7"}));
-
-    launches.result = ZE_RESULT_ERROR_UNKNOWN;
-    const int64_t lists = sim->live().lists;
-    queues.post(work);
-    finish(1);
-    EXPECT_TRUE(work.result.failed());
-    EXPECT_EQ(sim->live().lists, lists);
 }
 
 TEST(probe_results, asking_never_waits_and_a_probe_that_could_not_run_is_tried_again)

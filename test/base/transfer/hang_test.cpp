@@ -57,6 +57,7 @@ TEST_P(device_loss, a_hang_of_the_applications_own_queue_fails_no_copy_that_is_m
 
 TEST_P(device_loss, fails_every_outstanding_operation_and_flush_exactly_once)
 {
+    const scoped_variables engines_only(without_kernels);
     rig uct(GetParam());
     const auto second = uct.new_endpoint(uct.address());
     const std::array locals{&uct.pinned, &uct.heap, &uct.device};
@@ -174,6 +175,7 @@ TEST_P(copy_failure, on_a_closed_endpoint_goes_to_the_interface_flush)
 
 TEST_P(copy_failure, of_one_copy_spares_the_others_of_its_batch)
 {
+    const scoped_variables engines_only(without_kernels);
     rig uct(GetParam());
     constexpr int count = 40;
     counted_completion done(count);

@@ -163,6 +163,7 @@ TEST_P(lifetime, a_callback_may_free_its_completion_key_and_buffers)
 
 TEST_P(lifetime, no_transfer_waits_for_a_worker_that_is_not_progressed)
 {
+    const scoped_variables engines_only(without_kernels);
     const scoped_variables rings(unchecked_rings);
     const scoped_variables setting({"UCX_ZE_POOL_MAX_SIZE=2M"});
     rig stuck(GetParam(), 4 * mib);

@@ -121,7 +121,8 @@ std::unique_ptr<storage> back_end::import(int fd, int card, size_t size_hint)
 void back_end::pin(void* start, size_t size)
 {
     bind_context();
-    require(cuMemHostRegister(start, size, 0) == CUDA_SUCCESS, ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
+    require(cuMemHostRegister(start, size, CU_MEMHOSTREGISTER_DEVICEMAP) == CUDA_SUCCESS,
+            ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
 }
 
 void back_end::unpin(void* start)

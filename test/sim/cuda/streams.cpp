@@ -1,8 +1,13 @@
-// A list or queue is a CUDA stream, an event is a CUDA event, and a copy is one CUDA copy.
+// A list or queue is a CUDA stream, an event is a CUDA event, a copy is one CUDA copy, and a launch
+// is one of the same kernel, built by nvcc.
 #include "gpu.h"
 
+#include <algorithm>
 #include <chrono>
 #include <thread>
+
+asm(".pushsection .rodata\nzesim_ptx: .incbin \"test/kernels/on_cuda.ptx\"\n.byte 0\n.popsection");
+extern "C" [[gnu::visibility("hidden")]] const char zesim_ptx[];
 
 namespace zesim
 {
@@ -36,6 +41,31 @@ ze_result_t poll(uint64_t timeout_ns, std::chrono::nanoseconds spin, Done done)
         }
     }
     return ZE_RESULT_SUCCESS;
+}
+
+CUfunction function_of(const launch& what)
+{
+    static CUmodule loaded = [] {
+        CUmodule made = nullptr;
+        check(cuModuleLoadData(&made, zesim_ptx));
+        return made;
+    }();
+    CUfunction found = nullptr;
+    check(cuModuleGetFunction(&found, loaded, std::string(what.facts->name).c_str()));
+    return found;
+}
+
+/// CUDA's address for one of ours.
+CUdeviceptr translate(uint64_t address, const operand& resident)
+{
+    const piece& part = *std::ranges::find_if(resident.pieces, [address](const piece& each) {
+        return address - each.address < each.size;
+    });
+    CUdeviceptr start = device_pointer(part.data());
+    if (part.memory == nullptr) {
+        check(cuMemHostGetDevicePointer(&start, part.data(), 0));
+    }
+    return start + (address - part.address);
 }
 
 class cuda_flag : public flag
@@ -99,7 +129,9 @@ public:
         for (flag* each : what.waits) {
             static_cast<cuda_flag*>(each)->block(stream_);
         }
-        if (what.rows > 1 && destination.pieces.size() == 1 && source.pieces.size() == 1) {
+        if (what.kernel) {
+            run(*what.kernel, destination);
+        } else if (what.rows > 1 && destination.pieces.size() == 1 && source.pieces.size() == 1) {
             copy_region(what, destination.pieces.front(), source.pieces.front());
         } else if (what.kind == command::type::copy) {
             for_each_stretch(what, destination, source,
@@ -135,6 +167,20 @@ private:
             check(from.memory != nullptr ? cuMemcpyDtoHAsync(to.data(), source, size, stream_)
                                          : cuMemcpyAsync(destination, source, size, stream_));
         }
+    }
+
+    void run(const launch& what, const operand& resident)
+    {
+        std::vector<uint64_t> values = what.arguments;
+        std::vector<void*> arguments;
+        for (uint64_t& each : values) {
+            if (arguments.size() < what.facts->buffers && each != 0) {
+                each = translate(each, resident);
+            }
+            arguments.push_back(&each);
+        }
+        check(cuLaunchKernel(function_of(what), what.groups, 1, 1, what.group_size, 1, 1, 0,
+                             stream_, arguments.data(), nullptr));
     }
 
     void copy_region(const command& what, const piece& to, const piece& from)

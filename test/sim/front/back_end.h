@@ -4,6 +4,7 @@
 
 #include "devices.h"
 #include "migration.h"
+#include "test/kernels/on_cpu.h"
 
 #include <memory>
 
@@ -43,7 +44,9 @@ struct piece {
     uintptr_t offset; ///< the address, for host memory
     size_t size;
     bool compressed;
-    use_count* users; ///< null for pageable memory
+    use_count* users;      ///< null for pageable memory
+    uintptr_t address = 0; ///< as a kernel names it
+    bool garbled = false;  ///< for a kernel, each of whose buffers has a link of its own
 
     std::byte* data() const
     {
@@ -107,8 +110,16 @@ public:
     use_count waiters; ///< threads
 };
 
+struct launch {
+    const kernels_on_cpu::kernel_facts* facts;
+    std::vector<uint64_t> arguments;
+    uint32_t groups;
+    uint32_t group_size;
+    use_count* users; ///< of its kernel
+};
+
 struct command {
-    enum class type { copy, fill, barrier, signal, wait, reset };
+    enum class type { copy, fill, launch, barrier, signal, wait, reset };
 
     type kind = type::barrier;
     flag* target = nullptr; ///< signalled at the end, or reset
@@ -122,6 +133,8 @@ struct command {
     size_t rows = 1;
     size_t destination_pitch = 0;
     size_t source_pitch = 0;
+    /// Its `destination` operand has the allocations of all its buffers.
+    std::shared_ptr<const launch> kernel{};
 };
 
 /// for_each_stretch over each row of a copy.

@@ -1,6 +1,7 @@
 #include "commands.h"
 
 #include "events.h"
+#include "kernels.h"
 #include "memory.h"
 #include "tables.h"
 
@@ -246,6 +247,19 @@ void append_fill(ze_command_list_handle_t list, void* destination, const void* p
            signal, count, waits);
 }
 
+void append_launch(ze_command_list_handle_t list, ze_kernel_handle_t handle,
+                   const ze_group_count_t* groups, ze_event_handle_t signal, uint32_t count,
+                   ze_event_handle_t* waits)
+{
+    const command_list& on = command_list::of(list);
+    kernel& launched = kernel::of(handle);
+    enforce(on.engine.kind == engine_kind::compute, "only a compute engine runs kernels");
+    enforce(&launched.owner.place == &on.place && &launched.owner.home == &on.home,
+            "the module is for another device or context");
+    append(list, {.kind = command::type::launch, .kernel = launched.prepare(given(groups))}, signal,
+           count, waits);
+}
+
 void append_barrier(ze_command_list_handle_t list, ze_event_handle_t signal, uint32_t count,
                     ze_event_handle_t* waits)
 {
@@ -295,6 +309,11 @@ void submitter::resolve_operands(const command& what)
         each->pieces.clear();
         each->garbled = false;
         each->migrates = nullptr;
+    }
+    for (size_t index = 0; what.kernel && index < what.kernel->facts->buffers; ++index) {
+        if (const uint64_t buffer = what.kernel->arguments[index]; buffer != 0) {
+            resolve_argument(home, engine.device.card, buffer, destination);
+        }
     }
     if (what.destination != nullptr) {
         resolve(home, engine.device.card, what.destination,
@@ -347,6 +366,7 @@ void fill(ze_command_list_dditable_t& table, ze_api_version_t version)
     table.pfnAppendMemoryCopy = entry<append_copy>("zeCommandListAppendMemoryCopy");
     table.pfnAppendMemoryCopyRegion = entry<append_region>("zeCommandListAppendMemoryCopyRegion");
     table.pfnAppendMemoryFill = entry<append_fill>("zeCommandListAppendMemoryFill");
+    table.pfnAppendLaunchKernel = entry<append_launch>("zeCommandListAppendLaunchKernel");
     table.pfnAppendBarrier = entry<append_barrier>("zeCommandListAppendBarrier");
     table.pfnAppendWaitOnEvents = entry<append_wait>("zeCommandListAppendWaitOnEvents");
     table.pfnAppendSignalEvent =

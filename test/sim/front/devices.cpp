@@ -1,6 +1,7 @@
 // Device queries.
 #include "devices.h"
 
+#include "kernels.h"
 #include "tables.h"
 
 #include <cstdio>
@@ -173,6 +174,7 @@ void fill(ze_device_dditable_t& table, ze_api_version_t version)
         entry<get_memory_access>("zeDeviceGetMemoryAccessProperties");
     table.pfnGetExternalMemoryProperties =
         entry<get_external_memory>("zeDeviceGetExternalMemoryProperties");
+    table.pfnGetModuleProperties = entry<get_module_properties>("zeDeviceGetModuleProperties");
     table.pfnGetP2PProperties = entry<get_p2p>("zeDeviceGetP2PProperties");
     table.pfnCanAccessPeer = entry<can_access_peer>("zeDeviceCanAccessPeer");
     table.pfnGetStatus = entry<get_status>("zeDeviceGetStatus");

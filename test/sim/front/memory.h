@@ -148,6 +148,9 @@ memory_table& memory();
 /// Finds the pieces of a buffer that an engine on `card` is to read or write.
 void resolve(const context&, int card, const void* pointer, size_t size, bool written, operand&);
 
+/// Adds the pieces of the allocation that a kernel's argument makes resident.
+void resolve_argument(const context&, int card, uintptr_t argument, operand&);
+
 /// Maps anonymous pages at the given alignment.
 void* map_pages(size_t size, size_t alignment, int protection);
 void* import_dma_buf(const context&, device&, int fd, size_t size_hint);

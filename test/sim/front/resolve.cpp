@@ -1,6 +1,8 @@
 // From a pointer and a size to the pieces that an engine copies.
 #include "memory.h"
 
+#include <utility>
+
 namespace zesim
 {
 namespace
@@ -95,6 +97,27 @@ void resolve(const context& owner, int card, const void* pointer, size_t size, b
     for (const auto& buffer : newly_mapped) {
         const std::lock_guard writing(memory().mutex);
         memory().drop_handles(*buffer, buffer->handles);
+    }
+}
+
+void resolve_argument(const context& owner, int card, uintptr_t argument, operand& result)
+{
+    std::shared_lock reading(memory().mutex);
+    block* whole = memory().find(owner, reinterpret_cast<void*>(argument));
+    // Intel's driver takes an imported host pointer, but the kernel then faults.
+    enforce(whole != nullptr, "a kernel's buffer is none of the driver's allocations");
+    const auto* allocation = find_range(whole->chunks, argument);
+    enforce(allocation != nullptr, "the memory is freed");
+    uintptr_t address = allocation->first;
+    const size_t size = allocation->second.size;
+    reading.unlock();
+
+    const size_t first = result.pieces.size();
+    result.garbled = false;
+    resolve(owner, card, reinterpret_cast<void*>(address), size, true, result);
+    for (piece& part : std::span(result.pieces).subspan(first)) {
+        part.address = std::exchange(address, address + part.size);
+        part.garbled = result.garbled;
     }
 }
 

@@ -63,6 +63,7 @@ void read_modes(modes& m)
     read("ZESIM_OTHERS_HANG", m.others_hang);
     read("ZESIM_ABORT_ON_VIOLATION", m.abort_on_violation);
     read("ZESIM_PEER", m.peer, {"works", "refused", "fails_at_append", "garbage"});
+    read("ZESIM_KERNELS", m.kernels, {"works", "no_compiler", "never_runs"});
     if (variable("ZESIM_FAULTY_CARD") != "-1") {
         read("ZESIM_FAULTY_CARD", m.faulty_card, max_cards - 1);
     }

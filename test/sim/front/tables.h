@@ -19,6 +19,8 @@ void fill(ze_command_list_dditable_t&, ze_api_version_t);
 void fill(ze_event_pool_dditable_t&, ze_api_version_t);
 void fill(ze_event_dditable_t&, ze_api_version_t);
 void fill(ze_fence_dditable_t&, ze_api_version_t);
+void fill(ze_module_dditable_t&, ze_api_version_t);
+void fill(ze_kernel_dditable_t&, ze_api_version_t);
 
 /// Intel's extension function of that name, or null.
 void* find_extension_function(const char* name);

@@ -1,6 +1,7 @@
 #include "engines.h"
 #include "test/sim/front/commands.h"
 #include "test/sim/front/events.h"
+#include "test/sim/front/kernels.h"
 #include "test/sim/front/memory.h"
 
 namespace zesim
@@ -25,6 +26,7 @@ public:
         set_modes(config().machine.first_modes);
         disarm_failures();
         engines::release();
+        engines::occupy_compute(false);
         lost_cards = 0;
         const std::lock_guard lock(memory().mutex);
         memory().stale_mappings.clear();
@@ -41,6 +43,7 @@ public:
     std::vector<std::string> take_failures() override { return zesim::take_failures(); }
     void hold_copies(uint64_t count) override { engines::hold(count); }
     void release_copies() override { engines::release(); }
+    void occupy_compute_engines(bool is_occupied) override { engines::occupy_compute(is_occupied); }
     void lose_device(int card) override { engines::lose(card < 0 ? UINT64_MAX : card_bit(card)); }
     uint64_t pending() override { return engines::pending(); }
     std::vector<copy_record> take_copies() override { return engines::take_copies(); }
@@ -49,8 +52,8 @@ public:
 
     census live() override
     {
-        census now{context::live,    command_queue::live, command_list::live,
-                   event_pool::live, event::live,         fence::live};
+        census now{context::live, command_queue::live, command_list::live, event_pool::live,
+                   event::live,   fence::live,         module::live,       kernel::live};
         const std::lock_guard lock(memory().mutex);
         memory().trim();
         memory().count(now);

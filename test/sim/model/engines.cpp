@@ -92,6 +92,7 @@ struct scheduler {
     std::multimap<clock::time_point, task> running;
     std::list<task> held;
     std::vector<model_stream*> backed_up; ///< the streams with queued tasks
+    bool is_compute_occupied = false;
     uint64_t to_hold = 0;
     uint64_t pending = 0;
     uint64_t submitted = 0;
@@ -123,6 +124,9 @@ void scheduler::count_users(const task& work, int change)
     }
     for (flag* each : work.what.waits) {
         each->users += change;
+    }
+    if (work.what.kernel) {
+        *work.what.kernel->users += change;
     }
     if (work.list != nullptr) {
         *work.list += change;
@@ -185,6 +189,10 @@ bool scheduler::is_behind_a_wait(const task& work) const
 
 bool scheduler::advance(model_stream& owner)
 {
+    if (is_compute_occupied && owner.engine.kind == engine_kind::compute &&
+        owner.engine.low_priority) {
+        return false;
+    }
     bool moved = false;
     for (; !owner.queued.empty(); owner.queued.pop_front(), moved = true) {
         task& next = owner.queued.front();
@@ -322,13 +330,12 @@ void model_stream::submit(const command& what, const operand& destination, const
         target->claimed = signals;
         target->card = engine.device.card;
     }
-    if (what.kind == command::type::copy) {
-        work.held = s.to_hold != 0;
-        s.to_hold -= work.held ? 1 : 0;
-        if (mode().log_copies && s.log.size() < max_logged) {
-            s.log.push_back({engine.device, engine.kind, engine.group, engine.index, what.size,
-                             what.source, what.destination, engine.immediate});
-        }
+    const bool is_copy = what.kind == command::type::copy;
+    work.held = (is_copy || what.kernel) && s.to_hold != 0;
+    s.to_hold -= work.held ? 1 : 0;
+    if (is_copy && mode().log_copies && s.log.size() < max_logged) {
+        s.log.push_back({engine.device, engine.kind, engine.group, engine.index, what.size,
+                         what.source, what.destination, engine.immediate});
     }
     s.count_users(work, 1);
     if (mode().cpu_copies && engine.immediate && !work.held && queued.empty() &&
@@ -397,6 +404,13 @@ void engines::release()
     for (task& work : std::exchange(s.held, {})) {
         s.schedule(std::move(work));
     }
+}
+
+void engines::occupy_compute(bool is_occupied)
+{
+    const lock_type lock(model_mutex);
+    the_scheduler().is_compute_occupied = is_occupied;
+    the_scheduler().advance();
 }
 
 void engines::lose(uint64_t cards)

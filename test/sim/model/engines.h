@@ -9,6 +9,7 @@ namespace zesim::engines
 
 void hold(uint64_t copies);
 void release();
+void occupy_compute(bool is_occupied);
 void lose(uint64_t cards);
 uint64_t pending();
 std::vector<copy_record> take_copies();

@@ -1,5 +1,7 @@
 #include "transfer.h"
 
+#include <algorithm>
+
 namespace zesim
 {
 namespace
@@ -52,11 +54,88 @@ void copy(const piece& to, const piece& from, size_t size)
     recode(to, size);
 }
 
+class resident_memory final : public kernels_on_cpu::memory
+{
+public:
+    explicit resident_memory(const operand& resident) : resident_(resident) {}
+
+    window window_at(uint64_t address, bool /*is_written*/) override
+    {
+        const piece& part = piece_at(address);
+        return {part.address, part.size, part.compressed || part.garbled ? nullptr : part.data()};
+    }
+
+    void read(uint64_t address, std::span<std::byte> bytes) override
+    {
+        if (const piece from = rest_from(address); from.garbled) {
+            std::ranges::fill(bytes, std::byte{0xff});
+        } else {
+            copy(on_host(bytes), from, bytes.size());
+        }
+    }
+
+    void write(uint64_t address, std::span<const std::byte> bytes) override
+    {
+        if (const piece to = rest_from(address); to.garbled) {
+            std::memset(to.data(), 0xff, bytes.size());
+        } else {
+            copy(to, on_host(bytes), bytes.size());
+        }
+    }
+
+    void refuse_misaligned(uint64_t /*address*/) override
+    {
+        stop("a kernel's access is misaligned");
+    }
+
+private:
+    [[noreturn]] static void stop(const char* misuse)
+    {
+        record_violation(misuse);
+        throw refusal{ZE_RESULT_ERROR_UNKNOWN};
+    }
+
+    static piece on_host(std::span<const std::byte> bytes)
+    {
+        return {nullptr, reinterpret_cast<uintptr_t>(bytes.data()), bytes.size(), false, nullptr};
+    }
+
+    const piece& piece_at(uint64_t address) const
+    {
+        for (const piece& part : resident_.pieces) {
+            if (address - part.address < part.size) {
+                return part;
+            }
+        }
+        stop("a kernel touched memory that none of its arguments made resident");
+    }
+
+    piece rest_from(uint64_t address) const
+    {
+        piece part = piece_at(address);
+        part.offset += address - part.address;
+        return part;
+    }
+
+    const operand& resident_;
+};
+
+void run(const launch& what, const operand& resident)
+try {
+    if (mode().kernels != kernel_support::never_runs) {
+        resident_memory memory(resident);
+        kernels_on_cpu::run(*what.facts, what.arguments, what.groups, what.group_size, memory);
+    }
+} catch (const refusal&) { // NOLINT(bugprone-empty-catch): the violation is on record
+}
+
 } // namespace
 
 void carry_out(const command& what, const operand& destination, const operand& source)
 {
-    if (destination.garbled || source.garbled) {
+    if (what.kernel) {
+        run(*what.kernel, destination);
+    } else if (destination.garbled || source.garbled) {
         const std::byte all_ones[] = {std::byte{0xff}};
         fill(destination, all_ones);
     } else if (what.kind == command::type::fill) {

@@ -1,4 +1,4 @@
-// What a copy or fill does to the bytes.
+// What a copy, fill or kernel does to the bytes.
 #pragma once
 
 #include "test/sim/front/back_end.h"
