@@ -45,14 +45,21 @@ src_libucx_ze_mpi_calls_la_LDFLAGS = \
     $(mpi_module_ldflags) $(MPI_LDFLAGS) \
     -Wl,--version-script=$(srcdir)/src/mpi/interposer/wrappers.map
 src_libucx_ze_mpi_calls_la_SOURCES = \
+    src/mpi/interposer/announcement.h \
     src/mpi/interposer/attach.cpp \
     src/mpi/interposer/calls.h \
     src/mpi/interposer/collectives.cpp \
     src/mpi/interposer/datatype.cpp \
     src/mpi/interposer/datatype.h \
+    src/mpi/interposer/device_collectives.cpp \
+    src/mpi/interposer/device_collectives.h \
     src/mpi/interposer/files.cpp \
     src/mpi/interposer/intercept.cpp \
     src/mpi/interposer/intercept.h \
+    src/mpi/interposer/kernel_operation.cpp \
+    src/mpi/interposer/kernel_operation.h \
+    src/mpi/interposer/node_comm.cpp \
+    src/mpi/interposer/node_comm.h \
     src/mpi/interposer/one_sided.cpp \
     src/mpi/interposer/packing.cpp \
     src/mpi/interposer/peers.cpp \

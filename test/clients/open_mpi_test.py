@@ -45,6 +45,13 @@ class OpenMpi(Case):
     def test_a_program_on_host_memory_does_not_start_the_driver(self) -> None:
         self.expect_match([*LAUNCHED, self.compiled(HERE / "user_operation.cpp"), "host"])
 
+    def test_a_large_reduction_takes_a_rank_without_a_gpu_or_without_the_interposer(self) -> None:
+        program = self.compiled(HERE / "user_operation.cpp")
+        first: list[str | Path] = [MPIRUN, "--oversubscribe", "--bind-to", "none", "-n", "1"]
+        first += ["ucx_ze_run", program, "device", ":", "-n", "1", "ucx_ze_run"]
+        self.expect_match([*first, program, "host"])
+        self.expect_match([*first, "env", "-u", "LD_PRELOAD", program, "host"])
+
     def test_both_fortran_modules_are_served(self) -> None:
         memory = self.compiled(HERE / "device_memory.cpp", "-shared")
         for module, handle in (("mpi", "integer"), ("mpi_f08", "type(kind)")):

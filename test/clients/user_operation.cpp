@@ -1,5 +1,5 @@
 // Usage: user_operation host|device
-// A reduction that needs the interposer on device memory.
+// A reduction that needs the interposer on device memory, and one that its two ranks vote on.
 #include "contrib/examples/gpu.h"
 
 #define OMPI_SKIP_MPICXX
@@ -27,6 +27,14 @@ int main(int argc, char** argv)
     MPI_Allreduce(MPI_IN_PLACE, value, 1, MPI_INT, add, MPI_COMM_WORLD);
     MPI_Reduce_local(&argc, value, 1, MPI_INT, add);
     require((device ? device->download(value, 1).front() : on_host) == 12, "wrong data");
+
+    constexpr int half = 1 << 19;
+    std::vector<int> halves(size_t{2} * half, 4), sums(half);
+    int* const result = device ? device->upload(sums) : sums.data();
+    MPI_Reduce_scatter_block(device ? device->upload(halves) : halves.data(), result, half, MPI_INT,
+                             MPI_SUM, MPI_COMM_WORLD);
+    require((device ? device->download(result, half) : sums) == std::vector(half, 8), "wrong sums");
+
     uint32_t drivers = 0;
     require(device || zeDriverGet(&drivers, nullptr) == ZE_RESULT_ERROR_UNINITIALIZED,
             "the driver was started");

@@ -20,6 +20,7 @@ test_mpi_mpi_table_SOURCES = \
     test/mpi/table/files_test.cpp \
     test/mpi/table/limits_test.cpp \
     test/mpi/table/messages_test.cpp \
+    test/mpi/table/on_devices_test.cpp \
     test/mpi/table/operations_test.cpp \
     test/mpi/table/scene.cpp \
     test/mpi/table/scene.h \

@@ -24,8 +24,11 @@ void attach(entry_point* entry_points)
     }
     calls::entry_points = entry_points;
     open_gpu_core();
-    const auto last = static_cast<size_t>(calls::id::Finalize);
-    redirect(entry_points[last], wrappers[last]);
+    // A rank without a GPU's memory still votes on the device collectives.
+#define UCXZE_REDIRECT(name, wrapper)                                                              \
+    redirect(entry_points[size_t(calls::id::name)], wrappers[size_t(calls::id::name)]);
+    UCXZE_VOTING_CALLS(UCXZE_REDIRECT)
+    UCXZE_REDIRECT(Finalize, finalize)
     new driver_start::listener([entry_points] {
         for (size_t index = 0; index < wrappers.size(); ++index) {
             redirect(entry_points[index], wrappers[index]);

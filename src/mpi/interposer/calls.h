@@ -103,6 +103,15 @@
     UCXZE_COLLECTIVE(X, Neighbor_alltoallw, Ineighbor_alltoallw, alltoallw) \
     UCXZE_COUNTED(X, Reduce_local, reduce_local)
 
+// Those of them that device_collectives.h serves.
+#define UCXZE_VOTING_CALLS(X) \
+    UCXZE_COUNTED(X, Allgather, allgather) \
+    UCXZE_COUNTED(X, Alltoall, alltoall) \
+    UCXZE_COUNTED(X, Reduce, reduce) \
+    UCXZE_COUNTED(X, Allreduce, allreduce) \
+    UCXZE_COUNTED(X, Reduce_scatter, reduce_scatter) \
+    UCXZE_COUNTED(X, Reduce_scatter_block, reduce_scatter_block)
+
 #define UCXZE_ONE_SIDED_CALLS(X) \
     UCXZE_COUNTED(X, Put, put_or_get) \
     UCXZE_COUNTED(X, Rput, put_or_get) \

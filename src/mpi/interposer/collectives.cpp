@@ -1,6 +1,8 @@
 // Collectives. Each rank decides alone what to stage, so ranks may differ in their memory. One
 // wrapper serves a call's blocking, non-blocking and persistent forms.
+#include "mpi/interposer/device_collectives.h"
 #include "mpi/interposer/intercept.h"
+#include "mpi/interposer/kernel_operation.h"
 #include "mpi/interposer/peers.h"
 
 #include <numeric>
@@ -25,6 +27,10 @@ int intercept_collective(MPI_Comm comm, Plan plan, Arguments&... arguments)
     };
     return intercept<Call>(mpi_object::comm(comm), {}, among_peers, arguments...);
 }
+
+#define UCXZE_IS_CALL(name, wrapper) || std::is_same_v<Call, calls::name>
+template <typename Call>
+constexpr bool may_stay_on_devices = false UCXZE_VOTING_CALLS(UCXZE_IS_CALL);
 
 // Where each peer's block lies in a buffer.
 struct equal_blocks {
@@ -179,6 +185,12 @@ template <typename Call, typename Count, typename... Rest>
 int allgather(const void* sent, Count sent_count, MPI_Datatype sent_type, void* buffer, Count count,
               MPI_Datatype type, MPI_Comm comm, Rest... rest)
 {
+    if constexpr (may_stay_on_devices<Call>) {
+        if (const std::optional<int> ended = device_collectives::exchange(
+                {Call::name, sent, sent_count, sent_type, buffer, count, type, comm}, true)) {
+            return *ended;
+        }
+    }
     const auto plan =
         gathered_by_all(sent, sent_count, sent_type, buffer, type, equal_blocks{count});
     return intercept_collective<Call>(comm, plan, sent, sent_count, sent_type, buffer, count, type,
@@ -215,6 +227,12 @@ template <typename Call, typename Count, typename... Rest>
 int alltoall(const void* sent, Count sent_count, MPI_Datatype sent_type, void* buffer, Count count,
              MPI_Datatype type, MPI_Comm comm, Rest... rest)
 {
+    if constexpr (may_stay_on_devices<Call>) {
+        if (const std::optional<int> ended = device_collectives::exchange(
+                {Call::name, sent, sent_count, sent_type, buffer, count, type, comm}, false)) {
+            return *ended;
+        }
+    }
     const auto plan =
         exchanged(sent, sent_type, equal_blocks{sent_count}, buffer, type, equal_blocks{count});
     return intercept_collective<Call>(comm, plan, sent, sent_count, sent_type, buffer, count, type,
@@ -249,6 +267,12 @@ template <typename Call, typename Count, typename... Rest>
 int reduce(const void* sent, void* result, Count count, MPI_Datatype type, MPI_Op op, int root,
            MPI_Comm comm, Rest... rest)
 {
+    if (may_stay_on_devices<Call> && count >= device_collectives::fewest_elements && root >= 0) {
+        if (const std::optional<int> ended = device_collectives::reduce(
+                {Call::name, sent, result, type, op, comm}, count, root)) {
+            return *ended;
+        }
+    }
     const auto plan = [&](staging& staged, const peers& group) {
         staged.add(result, group.is_root(root) ? count : 0, type, of_result(sent), with_gaps);
         staged.add(sent, group.is_leaf(root) ? count : 0, type, use::read, with_gaps);
@@ -263,6 +287,13 @@ template <typename Call, typename Count, typename... Rest>
 int allreduce(const void* sent, void* result, Count count, MPI_Datatype type, MPI_Op op,
               MPI_Comm comm, Rest... rest)
 {
+    if (may_stay_on_devices<Call> && count >= device_collectives::fewest_elements) {
+        if (const std::optional<int> ended =
+                device_collectives::reduce({Call::name, sent, result, type, op, comm}, count,
+                                           device_collectives::reduce_call::to_all)) {
+            return *ended;
+        }
+    }
     const auto plan = [&](staging& staged) {
         staged.add(result, count, type, of_result(sent), with_gaps);
         staged.add(sent, count, type, use::read, with_gaps);
@@ -302,6 +333,13 @@ template <typename Call, typename Count, typename... Rest>
 int reduce_scatter(const void* sent, void* result, const Count* counts, MPI_Datatype type,
                    MPI_Op op, MPI_Comm comm, Rest... rest)
 {
+    if (may_stay_on_devices<Call> && counts != nullptr) {
+        if (const std::optional<int> ended = device_collectives::reduce_scatter(
+                {Call::name, sent, result, type, op, comm},
+                [counts](size_t rank) { return counts[rank]; })) {
+            return *ended;
+        }
+    }
     const auto plan = [&](staging& staged, const peers& group) {
         if (counts != nullptr && group.local_size > 0) {
             add_scattered(staged, sent, result, type, counts[group.rank],
@@ -315,6 +353,12 @@ template <typename Call, typename Count, typename... Rest>
 int reduce_scatter_block(const void* sent, void* result, Count count, MPI_Datatype type, MPI_Op op,
                          MPI_Comm comm, Rest... rest)
 {
+    if (may_stay_on_devices<Call>) {
+        if (const std::optional<int> ended = device_collectives::reduce_scatter(
+                {Call::name, sent, result, type, op, comm}, [count](size_t) { return count; })) {
+            return *ended;
+        }
+    }
     const auto plan = [&](staging& staged, const peers& group) {
         add_scattered(staged, sent, result, type, count,
                       count * static_cast<ptrdiff_t>(group.local_size));
@@ -322,10 +366,29 @@ int reduce_scatter_block(const void* sent, void* result, Count count, MPI_Dataty
     return intercept_collective<Call>(comm, plan, sent, result, count, type, op, comm, rest...);
 }
 
+// False if it has done nothing.
+bool reduce_by_kernel(core& parts, const void* input, void* inout, ptrdiff_t count,
+                      MPI_Datatype type, MPI_Op op)
+{
+    // Below this, building a module is not worth it.
+    constexpr ptrdiff_t fewest_elements = 4096;
+    const std::optional<kernel_operation> operation =
+        count >= fewest_elements ? kernel_operation::find(type, op) : std::nullopt;
+    const device* const gpu = operation ? operation->device_for(parts, input, count) : nullptr;
+    auto* const result = static_cast<std::byte*>(inout);
+    return gpu != nullptr && operation->device_for(parts, inout, count) == gpu &&
+           parts.streams.borrow()->reduce(
+               *gpu, {operation->element, operation->op, static_cast<size_t>(count), result,
+                      static_cast<const std::byte*>(input), result, 0, 2, 0});
+}
+
 template <typename Call, typename Count>
 int reduce_local(const void* input, void* inout, Count count, MPI_Datatype type, MPI_Op op)
 {
     const auto plan = [&](staging& staged) {
+        if (reduce_by_kernel(staged.parts(), input, inout, count, type, op)) {
+            count = 0; // nothing is left for MPI
+        }
         staged.add(input, count, type, use::read, with_gaps);
         staged.add(inout, count, type, use::both, with_gaps);
     };

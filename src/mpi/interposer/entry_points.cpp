@@ -3,6 +3,7 @@
 // and loads the wrappers if the MPI is the one that they were built for.
 //
 // It has the PMPI_ names too, since Fortran and profilers call those.
+#include "mpi/interposer/announcement.h"
 #include "mpi/interposer/calls.h"
 
 #include <dlfcn.h>
@@ -87,7 +88,7 @@ void* find_mpi()
     dlinfo(dlopen(nullptr, RTLD_LAZY), RTLD_DI_LINKMAP, &library);
     while ((library = library->l_next) != nullptr) {
         void* const handle = dlopen(library->l_name, RTLD_LAZY | RTLD_NOLOAD);
-        if (handle != nullptr && dlsym(handle, "PMPI_Init") != nullptr) {
+        if (handle != nullptr && dlsym(handle, "PMPI_Get_version") != nullptr) {
             return handle;
         }
         if (handle != nullptr) {
@@ -149,7 +150,32 @@ void fill()
     }
 }
 
+template <typename... Arguments>
+int announce_and_call(const char* name, Arguments... arguments)
+{
+    if (dlopen(UCXZE_MPI_SONAME, RTLD_LAZY | RTLD_NOLOAD) != nullptr) {
+        ucxze::mpi::announcement::make();
+    }
+    void* const next = dlsym(find_mpi(), name);
+    if (next == nullptr) {
+        report_missing();
+    }
+    return reinterpret_cast<int (*)(Arguments...)>(next)(arguments...);
+}
+
 } // namespace
+
+#define INITIALISERS(prefix)                                                                       \
+    int prefix##Init(int* count, char*** arguments)                                                \
+    {                                                                                              \
+        return announce_and_call(#prefix "Init", count, arguments);                                \
+    }                                                                                              \
+    int prefix##Init_thread(int* count, char*** arguments, int required, int* provided)            \
+    {                                                                                              \
+        return announce_and_call(#prefix "Init_thread", count, arguments, required, provided);     \
+    }
+INITIALISERS(MPI_)
+INITIALISERS(PMPI_)
 
 void ucxze_fill_entry_points()
 {

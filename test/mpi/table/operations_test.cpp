@@ -90,5 +90,43 @@ TEST(operations, every_predefined_one_on_every_type)
     }
 }
 
+TEST_TAGS(operations, a_kernel_gives_the_hosts_bits_on_long_arrays, "interposer");
+TEST(operations, a_kernel_gives_the_hosts_bits_on_long_arrays)
+{
+    SKIP_UNLESS_KERNELS_RUN();
+    constexpr int count = 4099;
+    for (const family& each : families()) {
+        for (MPI_Datatype type : each.types) {
+            const std::string name = name_of(type);
+            TRACE(name);
+            MPI_Aint start = 0, extent = 0;
+            MPI_Type_get_extent(type, &start, &extent);
+            const byte_vector given = operands(name, count * extent, 1);
+            app_buffer input(own(ze_device), given.size());
+            app_buffer both(own(ze_device), given.size());
+            input.write(given);
+            for (MPI_Op op :
+                 name.find("LONG_DOUBLE") == std::string::npos ? each.ops : std::vector<MPI_Op>{}) {
+                byte_vector expected = operands(name, count * extent, 2);
+                // Some are equal, and some are zero.
+                std::copy_n(given.begin(), 9 * extent, expected.begin());
+                std::fill_n(expected.begin(), 3 * extent, 0);
+                both.write(expected);
+                // One at a time, since Open MPI's vector code saturates small sums.
+                for (MPI_Aint at = 0; at < count * extent; at += extent) {
+                    MPI_Reduce_local(&given[at], &expected[at], 1, type, op);
+                }
+                const uint64_t before = event_count("kernel_reductions");
+                MPI_Reduce_local(input.data(), both.data(), count, type, op);
+                wait_for_service();
+                if (event_count("kernel_reductions") > before) {
+                    EXPECT_HOLDS(both, expected);
+                }
+            }
+        }
+    }
+    EXPECT_GT(event_count("kernel_reductions"), 100U);
+}
+
 } // namespace
 } // namespace ucxze::test
