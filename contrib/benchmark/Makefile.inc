@@ -14,10 +14,12 @@ measure_sources = \
     contrib/benchmark/programs/two_sided.h \
     contrib/benchmark/programs/ucp_link.cpp \
     contrib/benchmark/programs/uct_link.cpp
+# The limit launches the plugin's own kernel.
+kernel_objects = src/base/kernel/libze_la-copy_list.lo src/base/kernel/libze_la-spirv.lo
 # Naming UCX ahead of MPI, under a RUNPATH, lets LD_LIBRARY_PATH swap in another UCX even
 # where MPI has an RPATH to its own.
 measure_ldflags = $(AM_LDFLAGS) -Wl,--enable-new-dtags
-measure_ldadd = src/tools/libperftest_gpus.la -lucp -luct -lucs
+measure_ldadd = src/tools/libperftest_gpus.la $(kernel_objects) -lucp -luct -lucs
 
 bench_programs = contrib/benchmark/measure
 EXTRA_PROGRAMS += contrib/benchmark/measure contrib/benchmark/measure_mpi
@@ -33,7 +35,7 @@ EXTRA_PROGRAMS += contrib/benchmark/measure_collectives
 contrib_benchmark_measure_collectives_SOURCES = \
     contrib/benchmark/programs/collectives.cpp contrib/benchmark/programs/gpu_memory.cpp
 contrib_benchmark_measure_collectives_LDFLAGS = $(measure_ldflags) $(MPI_LDFLAGS)
-contrib_benchmark_measure_collectives_LDADD = src/tools/libperftest_gpus.la $(MPI_LIBS)
+contrib_benchmark_measure_collectives_LDADD = src/tools/libperftest_gpus.la -lucs $(MPI_LIBS)
 if WITH_MPI
 bench_programs += contrib/benchmark/measure_mpi contrib/benchmark/measure_collectives
 endif

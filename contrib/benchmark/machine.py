@@ -116,9 +116,8 @@ class Machine:
             # UCX's CUDA module would claim the memory of the CUDA back end.
             "UCX_MODULES": "all" if stack == "cuda" else "^cuda",
         }
-        if stack in ("peer", "cuda"):
-            settings["UCX_MEMTYPE_CACHE"] = "n"  # their hooks miss earlier allocations
         if stack == "peer":
+            settings["UCX_MEMTYPE_CACHE"] = "n"  # its hooks miss earlier allocations
             inherited = os.environ.get("LD_LIBRARY_PATH")
             settings["LD_LIBRARY_PATH"] = ":".join(filter(None, [f"{self.peer}/lib", inherited]))
         if self.driver == "stub" and stack == "plugin":

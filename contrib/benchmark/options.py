@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from rows import DEFAULT_SIZES, DEFAULT_WINDOWS, DRIVERS, INTERFACES, OURS, ROW_BY_NAME, ROWS
-from sizes import parse_sizes
+from sizes import draw, parse_sizes
 
 _CONTENDERS = list(dict.fromkeys(one.name for row in ROWS for one in row.contenders))
 _LARGEST_COUNT = 4096
@@ -95,6 +95,8 @@ def parse_options() -> argparse.Namespace:
     add("--contenders", type=_names(_CONTENDERS), default=[], metavar="LIST")
     add("--sizes", type=parse_sizes, metavar="LIST", help="such as 8,4K,1M..16M")
     add("--windows", type=_windows, metavar="LIST", help="copies in flight (default: 1,64)")
+    add("--draw", type=_count, metavar="N", help="N random sizes in the span of --sizes")
+    add("--seed", type=int, default=1, help="for --draw (default: 1)")
     add("--time", type=_seconds, default=0.02, help="for each point (default: 20ms)")
     add("--passes", type=_count, default=1, help="repeat the run and pool its samples")
     add("--timeout", type=_seconds, default=15, help="silence that counts as a hang (default: 15s)")
@@ -124,6 +126,9 @@ def parse_options() -> argparse.Namespace:
     if not options.saved:
         options.sizes = options.sizes or list(DEFAULT_SIZES)
         options.windows = options.windows or list(DEFAULT_WINDOWS)
+        if options.draw:
+            options.sizes = draw(options.sizes, options.draw, options.seed)
+            options.windows = sorted({*options.windows, *draw(options.windows, 2, options.seed)})
     if "peer" in options.contenders and not (options.peer or options.saved):
         parser.error("the contender 'peer' needs --peer")
     return options

@@ -8,7 +8,9 @@ from sizes import KIB, MIB
 DRIVERS = ("intel", "cuda", "xe", "stub", "sim")
 _NOT_CUDA = ("intel", "xe", "stub", "sim")
 INTERFACES = ("uct", "rma", "tag", "mpi")
-RAW_STYLES = ("blocking", "list", "events", "barrier")
+RAW_STYLES = ("blocking", "list", "events", "barrier", "kernel")
+# Above this a copy engine is as fast.
+LARGEST_BY_KERNEL = MIB
 DEFAULT_SIZES = (8, 256, 4 * KIB, 64 * KIB, MIB, 16 * MIB, 64 * MIB, 256 * MIB)
 DEFAULT_WINDOWS = (1, 64)
 MOST_BYTES_IN_FLIGHT = 128 * MIB
@@ -104,6 +106,15 @@ ROWS = (
     Row(
         "scattered-get",
         "device0<device1",
+        ("rma",),
+        processes=2,
+        fixed=(72 * KIB, 4096),
+        launches=1,
+        scattered=True,
+    ),
+    Row(
+        "scattered-pinned",
+        "device0<pinned1",
         ("rma",),
         processes=2,
         fixed=(72 * KIB, 4096),

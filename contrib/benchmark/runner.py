@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from launch import Command, Failure, Launch
 from machine import Machine
 from results import Case, Result, summarize
-from rows import MOST_BYTES_IN_FLIGHT, RAW, RAW_STYLES, Contender, Row
+from rows import LARGEST_BY_KERNEL, MOST_BYTES_IN_FLIGHT, RAW, RAW_STYLES, Contender, Row
 
 # After this many failures, a contender's other sizes for that row and interface are not run.
 _PATIENCE = 2
@@ -125,6 +125,10 @@ class Runner:
             if self._machine.offers(contender) and (not wanted or contender.name in wanted)
         ]
 
+    def _suits_kernel(self, row: Row, size: int) -> bool:
+        runs_kernels = self._machine.driver != "stub"
+        return runs_kernels and size <= LARGEST_BY_KERNEL and "pageable" not in row.path
+
     def _points(self, row: Row) -> Iterator[Point]:
         interfaces = [name for name in row.interfaces if name in self._choices.interfaces]
         if not interfaces:
@@ -138,6 +142,8 @@ class Runner:
         for contender in self._contenders(row):
             for interface in RAW_STYLES if contender == RAW else interfaces:
                 for size, window in self._shapes(row):
+                    if interface == "kernel" and not self._suits_kernel(row, size):
+                        continue
                     where = self._machine.driver, self._hardware
                     yield Point(row, contender, Case(*where, row.name, interface, size, window))
 

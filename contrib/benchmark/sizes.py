@@ -1,6 +1,8 @@
 """Sizes and times as people write them."""
 
 import argparse
+import math
+import random
 import re
 
 KIB = 1 << 10
@@ -29,6 +31,13 @@ def parse_sizes(text: str) -> list[int]:
             sizes.add(size)
             size *= 2
     return sorted(sizes)
+
+
+def draw(among: list[int], count: int, seed: int) -> list[int]:
+    """At most so many numbers in the span of `among`, spread evenly over their logarithms."""
+    generator = random.Random(seed)
+    span = math.log(min(among)), math.log(max(among))
+    return sorted({round(math.exp(generator.uniform(*span))) for _ in range(count)})
 
 
 def format_size(size: int) -> str:

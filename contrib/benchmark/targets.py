@@ -27,8 +27,7 @@ class Target:
     rows: tuple[str, ...]
     interfaces: tuple[str, ...] = INTERFACES
     sizes: tuple[int, int] = (1, LARGEST)
-    # True for several in flight, False for one at a time, None for both.
-    loaded: bool | None = None
+    windows: tuple[int, int] = (1, LARGEST)
     per_buffer: bool = False
 
     def covers(self, case: Case) -> bool:
@@ -37,7 +36,7 @@ class Target:
             and case.row in self.rows
             and case.interface in self.interfaces
             and self.sizes[0] <= case.size <= self.sizes[1]
-            and self.loaded in (None, case.window > 1)
+            and self.windows[0] <= case.window <= self.windows[1]
         )
 
     def describe(self, figure: float) -> str:
@@ -47,28 +46,42 @@ class Target:
 _COLLECTIVES = tuple(row.name for row in ROWS if row.collective_up_to)
 _SWEPT = tuple(row.name for row in ROWS if row.has_limit)
 _LARGE = (16 * MIB, LARGEST)
+_ALONE = (1, 1)
+_SEVERAL = (2, LARGEST)
+_DEEP = (64, LARGEST)
+_SMALL = (1, 16 * KIB)
 _IPC = (4 * KIB, 64 * MIB)
 
 # fmt: off
 TARGETS = (
     Target("host time, 64 small copies in flight", "baseline", 3, _STUB,
-           (*_PINNED, "same-device"), _ONE_SIDED, (1, 256), loaded=True),
-    Target("one copy alone", "limit", 1 / 1.1, _GPU + _STUB,
-           (*_PINNED, *_PAGEABLE, "same-device", "device-to-device"), _ONE_SIDED, loaded=False),
+           (*_PINNED, "same-device"), _ONE_SIDED, (1, 256), _DEEP),
+    Target("one copy alone", "peer", 0.95, _GPU + _STUB,
+           (*_PINNED, *_PAGEABLE, "same-device", "device-to-device"), windows=_ALONE),
+    Target("up to 16 KiB, 64 in flight", "peer", 10, _GPU,
+           (*_PINNED, "same-device"), _ONE_SIDED, _SMALL, _DEEP),
+    Target("the same as MPI messages between processes", "peer", 4, _GPU,
+           ("ipc",), ("mpi",), _SMALL, _DEEP),
     Target("pinned, up to 64 KiB, 64 in flight", "peer", 2, _GPU,
-           _PINNED, _ONE_SIDED, (1, 64 * KIB), loaded=True),
+           _PINNED, _ONE_SIDED, (1, 64 * KIB), _DEEP),
     Target("both directions at once, 1 MiB", "peer", 2, _GPU,
-           ("both-ways",), _ONE_SIDED, (MIB, MIB), loaded=True),
+           ("both-ways",), _ONE_SIDED, (MIB, MIB), _SEVERAL),
     Target("pinned, 16 MiB and up", "limit", 0.95, _GPU, _PINNED, _ONE_SIDED, _LARGE),
     Target("pageable, 16 MiB and up", "peer", 2, _GPU, _PAGEABLE, _ONE_SIDED, _LARGE),
     Target("messages without IPC, 1 MiB and up", "peer", 4, _GPU,
            ("no-ipc",), _MESSAGES, (MIB, LARGEST)),
     *(
         Target("messages with IPC, 4 KiB to 64 MiB", rival, bound, _GPU,
-               ("ipc",), _MESSAGES, _IPC, loaded=True)
+               ("ipc",), _MESSAGES, _IPC, _SEVERAL)
         for rival, bound in (("limit", 0.9), ("peer", 1), ("cuda", 1))
     ),
-    Target("4,096 scattered gets", "limit", 0.9, _GPU, ("scattered-get",)),
+    Target("messages with IPC, 4 KiB to 1 MiB", "cuda", 3, _GPU,
+           ("ipc",), ("tag",), (4 * KIB, MIB), _DEEP),
+    Target("4,096 scattered gets", "baseline", 10, _GPU, ("scattered-get",)),
+    Target("the same from pinned memory", "limit", 0.9, _GPU, ("scattered-pinned",)),
+    Target("a column of 4,096 doubles", "cuda", 100, _GPU, ("halo",), sizes=(32 * KIB, 32 * KIB)),
+    Target("MPI_Allreduce, 16 MiB and up", "cuda", 5, _GPU, ("allreduce",), sizes=_LARGE),
+    Target("the first transfer", "peer", 1, _GPU, ("first-transfer",)),
     Target("small message, CPU-mapped", "unmapped", 5, _STUB, ("cpu-map",)),
     Target("host message, heap or stack", "no-plugin", 40, _STUB,
            ("host-heap", "host-stack"), per_buffer=True),

@@ -11,7 +11,7 @@ from launch import Command, Failure, Launch
 from plot import as_svg
 from report import as_markdown
 from results import Case, Result, compare, read_csv, summarize, write_csv
-from sizes import KIB, MIB, parse_sizes
+from sizes import KIB, MIB, draw, parse_sizes
 from targets import Verdict, judge
 
 PINNED = Case("cuda", "a GPU", "pinned-to-device", "uct", 16 * MIB, 8)
@@ -32,6 +32,12 @@ def verdict_on(work: str, *results: Result) -> Verdict:
 class Sizes(unittest.TestCase):
     def test_units_and_ranges(self) -> None:
         self.assertEqual(parse_sizes("1MiB, 8,1k..4KB"), [8, KIB, 2 * KIB, 4 * KIB, MIB])
+
+    def test_a_draw_stays_in_its_span_and_follows_its_seed(self) -> None:
+        drawn = draw([8, MIB], 20, 1)
+        self.assertTrue(8 <= drawn[0] < KIB and 16 * KIB < drawn[-1] <= MIB, drawn)
+        self.assertEqual(drawn, draw([8, MIB], 20, 1))
+        self.assertNotEqual(drawn, draw([8, MIB], 20, 2))
 
     def test_nonsense_is_refused(self) -> None:
         for text in ("", "0", "-8", "4X", "2G", "4K..1K", "1.5M", "8,"):
@@ -82,6 +88,19 @@ class Files(unittest.TestCase):
             path = Path(folder, "bench.csv")
             write_csv(path, self.results)
             self.assertEqual(read_csv(path), list(self.results))
+
+    def test_version_1_still_loads(self) -> None:
+        text = (
+            "driver,hardware,row,interface,size,window,"
+            "contender,status,median_ns,spread,samples,detail\r\n"
+            "cuda,a GPU,ipc,tag,4096,64,ours,ok,200.0,0.0100,9,\r\n"
+            "cuda,a GPU,ipc,barrier,4096,64,raw,ok,100.0,0.0200,9,\r\n"
+        )
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "bench.csv")
+            path.write_text(text)
+            (comparison,) = compare(read_csv(path))
+        self.assertEqual(comparison.speedup("limit"), 0.5)
 
     def test_a_users_text_stays_text(self) -> None:
         comparisons = compare(self.results)

@@ -26,29 +26,40 @@ struct work_item {
 
 thread_local work_item* current;
 
-/// Null if the bytes are not stored as they are.
-std::byte* locate(uint64_t address, size_t alignment, bool is_written)
+template <typename Type>
+[[gnu::always_inline]] inline const memory::window& window_of(uint64_t address, bool is_written)
 {
-    if (address % alignment != 0) {
+    if (address % alignof(Type) != 0) {
         current->reachable.refuse_misaligned(address);
     }
     auto& [latest, before] = current->windows[is_written ? 1 : 0];
-    if (address - latest.start >= latest.size) {
+    if (address - latest.start >= latest.size) [[unlikely]] {
         std::swap(latest, before);
         if (address - latest.start >= latest.size) {
             latest = current->reachable.window_at(address, is_written);
         }
     }
-    return latest.bytes != nullptr ? latest.bytes + (address - latest.start) : nullptr;
+    return latest;
+}
+
+template <size_t Size>
+void copy_masked(void* to, const void* from, std::byte mask)
+{
+    std::byte bytes[Size];
+    std::memcpy(bytes, from, Size);
+    for (std::byte& each : bytes) {
+        each ^= mask;
+    }
+    std::memcpy(to, bytes, Size);
 }
 
 template <typename Type>
-Type load(const void* pointer)
+[[gnu::always_inline]] inline Type load(const void* pointer)
 {
     const auto address = reinterpret_cast<uint64_t>(pointer);
     Type value;
-    if (const std::byte* const bytes = locate(address, alignof(Type), false)) {
-        std::memcpy(&value, bytes, sizeof(value));
+    if (const memory::window& in = window_of<Type>(address, false); in.bytes != nullptr) {
+        copy_masked<sizeof(value)>(&value, in.bytes + (address - in.start), in.mask);
     } else {
         current->reachable.read(address, std::as_writable_bytes(std::span(&value, 1)));
     }
@@ -56,11 +67,11 @@ Type load(const void* pointer)
 }
 
 template <typename Type>
-void store(void* pointer, Type value)
+[[gnu::always_inline]] inline void store(void* pointer, Type value)
 {
     const auto address = reinterpret_cast<uint64_t>(pointer);
-    if (std::byte* const bytes = locate(address, alignof(Type), true)) {
-        std::memcpy(bytes, &value, sizeof(value));
+    if (const memory::window& in = window_of<Type>(address, true); in.bytes != nullptr) {
+        copy_masked<sizeof(value)>(in.bytes + (address - in.start), &value, in.mask);
     } else {
         current->reachable.write(address, std::as_bytes(std::span(&value, 1)));
     }

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <span>
 #include <string_view>
 
@@ -17,13 +18,13 @@ public:
     struct window {
         uint64_t start = 0;
         uint64_t size = 0;
-        std::byte* bytes = nullptr; ///< null if they are not stored as they are
+        std::byte* bytes = nullptr; ///< null if read() and write() must be asked
+        std::byte mask{};           ///< each byte is stored with these bits flipped
     };
 
     virtual window window_at(uint64_t address, bool is_written) = 0;
-    /// For windows without `bytes`.
-    virtual void read(uint64_t address, std::span<std::byte> bytes) = 0;
-    virtual void write(uint64_t address, std::span<const std::byte> bytes) = 0;
+    virtual void read(uint64_t /*address*/, std::span<std::byte>) { std::abort(); }
+    virtual void write(uint64_t /*address*/, std::span<const std::byte>) { std::abort(); }
     [[noreturn]] virtual void refuse_misaligned(uint64_t address) = 0;
 
 protected:

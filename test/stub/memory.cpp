@@ -68,7 +68,7 @@ void buffer::decompress()
 void scramble(std::span<std::byte> bytes)
 {
     for (std::byte& each : bytes) {
-        each ^= std::byte{0x5a};
+        each ^= scramble_mask;
     }
 }
 

@@ -51,6 +51,7 @@ private:
 /// Stands for compressing and for decompressing. Unlike hardware, it alters every byte, so a
 /// binding that disagrees with the writer's always shows garbage.
 void scramble(std::span<std::byte> bytes);
+constexpr std::byte scramble_mask{0x5a};
 
 /// Handles start at 1; 0 means failure.
 class handle_table

@@ -1,7 +1,5 @@
 #include "test/stub/own_kernels.h"
 
-#include <algorithm>
-
 namespace gpu_stub
 {
 namespace
@@ -16,22 +14,10 @@ public:
     {
         const binding& found =
             is_written ? bound_.writable_binding_at(address) : bound_.binding_at(address);
-        const uint64_t start = address - address % page_size;
-        const std::span<std::byte> bytes = bound_.bytes_at(start);
-        return {start, bytes.size(), found.is_compressed ? nullptr : bytes.data()};
-    }
-
-    void read(uint64_t address, std::span<std::byte> bytes) override
-    {
-        std::ranges::copy(bound_.bytes_at(address, bytes.size()), bytes.begin());
-        scramble(bytes);
-    }
-
-    void write(uint64_t address, std::span<const std::byte> bytes) override
-    {
-        const std::span<std::byte> target = bound_.bytes_at(address, bytes.size());
-        std::ranges::copy(bytes, target.begin());
-        scramble(target);
+        const std::span<std::byte> rest = bound_.bytes_at(address);
+        const uint64_t before = found.size - rest.size();
+        return {address - before, found.size, rest.data() - before,
+                found.is_compressed ? scramble_mask : std::byte{}};
     }
 
     void refuse_misaligned(uint64_t address) override

@@ -53,6 +53,12 @@ class Survey(Case):
             link = {"device": "GPU1.1", "engine": "link", "ordinal": 2, "queues": 7}
             self.assertIn(link, report["queue_groups"])
 
+    def test_kernels_are_tried_on_each_device(self) -> None:
+        self.assertEqual([row["result"] for row in info()["kernels"]], ["ok"] * 6)
+        report = info(ZESIM_KERNELS="no_compiler")
+        self.assertIn("libigc", report["kernels"][0]["result"])
+        self.assertIn("without kernels", found(report, "warning"))
+
     def test_every_driver_is_listed(self) -> None:
         report = info(*CHECK, ZESIM_DRIVERS="per_card")
         self.assertEqual([one["driver"] for one in report["devices"]], [0, 1])

@@ -177,6 +177,7 @@ public:
         fill(device_.sent, asked.words(), [](size_t index) { return word_of(rank, index); });
         std::string figures = as_nanoseconds(0) + as_nanoseconds(time_rounds(1));
         constexpr size_t warming_rounds = 4;
+        wait_for_plugin();
         time_rounds(warming_rounds);
         fill(device_.received, asked.words(), [](size_t) { return untouched; });
         figures += take_samples(asked.seconds, 1, 1, time_rounds);

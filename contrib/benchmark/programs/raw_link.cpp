@@ -1,8 +1,12 @@
 // Level Zero with no UCX, in each style of submission. Every flow has a queue of its own.
+#include "base/kernel/copy_list.h"
+#include "base/kernel/spirv.h"
 #include "contrib/benchmark/programs/copy_engine.h"
 #include "contrib/benchmark/programs/link.h"
 #include "contrib/benchmark/programs/release_stack.h"
 #include "tools/perftest_gpus.h"
+
+#include <utility>
 
 namespace bench
 {
@@ -91,43 +95,26 @@ private:
     release_stack owned_;
 };
 
-/// "events" signals an event for each copy; "barrier" signals one for each list's copies.
-class immediate_lists final : public link
+class event_supply
 {
 public:
-    immediate_lists(const point& first, bool event_per_copy) : event_per_copy_(event_per_copy)
+    ze_event_handle_t next()
     {
-        for (const flow& route : first.flows) {
-            engine chosen = engine_for(route);
-            lists_.emplace_back(gpus::instance().context(), chosen.tile.device, chosen.group,
-                                ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS);
-        }
-    }
-
-    void run(std::span<const transfer> round) override
-    {
-        size_t event_count = event_per_copy_ ? round.size() : lists_.size();
-        while (events_.size() < event_count) {
+        if (in_use_ == events_.size()) {
             add_events();
         }
-        for (size_t index = 0; index < round.size(); ++index) {
-            append(lists_[round[index].flow_index].next(), round[index],
-                   event_per_copy_ ? events_[index] : nullptr);
-        }
-        for (size_t index = 0; !event_per_copy_ && index < lists_.size(); ++index) {
-            ZE_OR_THROW(zeCommandListAppendBarrier, lists_[index].next(), events_[index], 0,
-                        nullptr);
-        }
-        for (ze_event_handle_t event : std::span(events_).first(event_count)) {
+        return events_[in_use_++];
+    }
+
+    void wait_for_all()
+    {
+        for (ze_event_handle_t event : std::span(events_).first(std::exchange(in_use_, 0))) {
             ze_result_t result = ZE_RESULT_NOT_READY;
             while (result == ZE_RESULT_NOT_READY) {
                 result = zeEventQueryStatus(event);
             }
             ucxze::perftest::check_ze(result, "zeEventQueryStatus");
             ZE_OR_THROW(zeEventHostReset, event);
-        }
-        for (immediate_list& list : lists_) {
-            list.retire();
         }
     }
 
@@ -149,10 +136,133 @@ private:
         }
     }
 
-    const bool event_per_copy_;
     std::vector<ze_event_handle_t> events_;
+    size_t in_use_ = 0;
     release_stack owned_;
+};
+
+/// "events" signals an event for each copy; "barrier" signals one for each list's copies.
+class immediate_lists final : public link
+{
+public:
+    immediate_lists(const point& first, bool event_per_copy) : event_per_copy_(event_per_copy)
+    {
+        for (const flow& route : first.flows) {
+            engine chosen = engine_for(route);
+            lists_.emplace_back(gpus::instance().context(), chosen.tile.device, chosen.group,
+                                ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS);
+        }
+    }
+
+    void run(std::span<const transfer> round) override
+    {
+        for (const transfer& one : round) {
+            append(lists_[one.flow_index].next(), one, event_per_copy_ ? events_.next() : nullptr);
+        }
+        for (size_t index = 0; !event_per_copy_ && index < lists_.size(); ++index) {
+            ZE_OR_THROW(zeCommandListAppendBarrier, lists_[index].next(), events_.next(), 0,
+                        nullptr);
+        }
+        events_.wait_for_all();
+        for (immediate_list& list : lists_) {
+            list.retire();
+        }
+    }
+
+private:
+    const bool event_per_copy_;
+    event_supply events_;
     std::deque<immediate_list> lists_;
+};
+
+/// "kernel" makes each flow's copies with one launch.
+class kernel_launches final : public link
+{
+public:
+    explicit kernel_launches(const point& first)
+    {
+        ze_context_handle_t context = gpus::instance().context();
+        for (const flow& route : first.flows) {
+            const gpus::tile& tile = engine_for(route).tile;
+            const std::span<const uint8_t> code = spirv_of(ucxze::module_kind::copies);
+            auto source = zeroed<ze_module_desc_t>(ZE_STRUCTURE_TYPE_MODULE_DESC);
+            source.inputSize = code.size();
+            source.pInputModule = code.data();
+            source.pBuildFlags = ucxze::module_build_flags;
+            ze_module_handle_t module = nullptr;
+            ZE_OR_THROW(zeModuleCreate, context, tile.device, &source, &module, nullptr);
+            owned_.add(zeModuleDestroy, module);
+            auto name = zeroed<ze_kernel_desc_t>(ZE_STRUCTURE_TYPE_KERNEL_DESC);
+            name.pKernelName = ucxze::copy_list::kernel_name;
+            lane& made = lanes_.emplace_back(tile);
+            ZE_OR_THROW(zeKernelCreate, module, &name, &made.kernel);
+            owned_.add(zeKernelDestroy, made.kernel);
+            ZE_OR_THROW(zeKernelSetGroupSize, made.kernel, ucxze::kernel_group_size, 1, 1);
+        }
+    }
+
+    void run(std::span<const transfer> round) override
+    {
+        for (const transfer& one : round) {
+            const ucxze::listed_copy copy{one.destination, one.source,
+                                          one.destination - one.where.destination_offset,
+                                          one.source - one.where.source_offset, one.where.size};
+            for (lane& on = lanes_[one.flow_index]; !on.copies.add(copy);) {
+                launch(on);
+            }
+        }
+        for (lane& on : lanes_) {
+            launch(on);
+        }
+        events_.wait_for_all();
+        for (lane& on : lanes_) {
+            on.list.retire();
+            on.begin(0);
+        }
+    }
+
+private:
+    struct lane {
+        explicit lane(const gpus::tile& tile)
+            : list(gpus::instance().context(), tile.device, tile.compute_group,
+                   ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS)
+        {
+            begin(0);
+        }
+
+        void begin(size_t next)
+        {
+            table = next;
+            if (table == tables.size()) {
+                tables.push_back(gpus::instance().allocate(UCS_MEMORY_TYPE_ZE_HOST, 0,
+                                                           ucxze::copy_list::table_size));
+            }
+            copies.begin(static_cast<std::byte*>(tables[table]));
+        }
+
+        immediate_list list;
+        ze_kernel_handle_t kernel = nullptr;
+        ucxze::copy_list copies;
+        std::vector<void*> tables;
+        size_t table = 0;
+    };
+
+    void launch(lane& on)
+    {
+        const ucxze::kernel_launch work = on.copies.launch(on.kernel);
+        for (uint32_t index = 0; index < work.buffers.size(); ++index) {
+            ZE_OR_THROW(zeKernelSetArgumentValue, on.kernel, index, sizeof(void*),
+                        work.buffers[index] != nullptr ? &work.buffers[index] : nullptr);
+        }
+        const ze_group_count_t groups{work.groups, 1, 1};
+        ZE_OR_THROW(zeCommandListAppendLaunchKernel, on.list.next(), on.kernel, &groups,
+                    events_.next(), 0, nullptr);
+        on.begin(on.table + 1);
+    }
+
+    event_supply events_;
+    release_stack owned_;
+    std::deque<lane> lanes_;
 };
 
 } // namespace
@@ -165,6 +275,9 @@ std::unique_ptr<link> raw_link(const link_setup& setup)
     }
     if (style == "events" || style == "barrier") {
         return std::make_unique<immediate_lists>(setup.first, style == "events");
+    }
+    if (style == "kernel") {
+        return std::make_unique<kernel_launches>(setup.first);
     }
     throw std::invalid_argument("unknown interface '" + style + "'");
 }

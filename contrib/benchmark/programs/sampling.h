@@ -1,9 +1,12 @@
 // How the measuring programs take times, and tell contrib/bench of them.
 #pragma once
 
+#include <ucs/vfs/base/vfs_obj.h>
+
 #include <chrono>
 #include <cstdio>
 #include <string>
+#include <thread>
 
 namespace bench
 {
@@ -23,6 +26,19 @@ inline void tell_driver(const std::string& text)
 {
     std::printf("bench: %s\n", text.c_str());
     std::fflush(stdout);
+}
+
+/// The plugin builds its kernels in the background, once for a process.
+inline void wait_for_plugin()
+{
+    for (bool is_busy = true; is_busy;) {
+        ucs_string_buffer_t tasks;
+        ucs_string_buffer_init(&tasks);
+        is_busy = ucs_vfs_path_read_file("/ze/service_tasks", &tasks) == UCS_OK &&
+                  std::stoul(ucs_string_buffer_cstr(&tasks)) > 0;
+        ucs_string_buffer_cleanup(&tasks);
+        std::this_thread::sleep_for(std::chrono::milliseconds(is_busy ? 1 : 0));
+    }
 }
 
 /// Samples until time is up; a sample that is too short doubles the rounds instead.

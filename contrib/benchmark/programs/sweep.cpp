@@ -36,7 +36,8 @@ public:
             through.notice(allocation);
         }
         std::string figures = as_nanoseconds(setup_seconds) + as_nanoseconds(time_rounds(1));
-        time_rounds(rounds_.size() - 1);
+        wait_for_plugin();
+        time_rounds(rounds_.size());
         poison();
         figures += take_samples(point_.seconds, rounds_.size(), rounds_[0].size(),
                                 [this](size_t count) { return time_rounds(count); });

@@ -81,6 +81,19 @@ void survey_devices(report& findings, const node& gpus)
     }
 }
 
+void survey_kernels(report& findings, core& parts)
+{
+    table& modules = findings.add("kernels", "Kernels, by a test with known data", layout::grid,
+                                  {"device", "module", "result"});
+    for (const device* gpu : parts.gpus.tiles()) {
+        for (size_t index = 0; index < module_kind_count; ++index) {
+            const auto kind = static_cast<module_kind>(index);
+            const std::string fault = parts.modules.find_fault(*gpu, kind);
+            modules.rows.push_back({gpu->name, name_of(kind), fault.empty() ? "ok" : fault});
+        }
+    }
+}
+
 // For an application's allocations; shared memory is taken to be on its device.
 route route_between(core& parts, place from, place to, size_t bytes)
 {
@@ -277,6 +290,7 @@ bool survey_ucx(report& findings)
 void survey_gpus(report& findings, core& parts)
 {
     survey_devices(findings, parts.gpus);
+    survey_kernels(findings, parts);
     survey_reach(findings, parts);
     survey_routes(findings, parts);
 }

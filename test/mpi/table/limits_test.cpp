@@ -95,6 +95,7 @@ TEST(mpi_huge, a_message_and_a_reduction_beyond_two_gibibytes)
                    pair);
         expect_marks(6);
         MPI_Comm_free(&pair);
+        take_messages("is overdue"); // the simulator copies with the CPU, into fresh pages
     }
     // Two cores serve all ranks, so an idle one sleeps.
     MPI_Request all_done = MPI_REQUEST_NULL;
