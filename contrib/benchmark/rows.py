@@ -114,9 +114,8 @@ ROWS = (
     ),
     Row(
         "scattered-pinned",
-        "device0<pinned1",
-        ("rma",),
-        processes=2,
+        "device0<pinned0",
+        ("uct", "rma"),
         fixed=(72 * KIB, 4096),
         launches=1,
         scattered=True,

@@ -73,7 +73,8 @@ struct copy_md::entry_points {
     static ucs_status_t query(abi::md* handle, abi::md_attr* attributes) noexcept
     {
         abi::uct_md_base_md_query(attributes);
-        attributes->flags = ucp_habits::copies_without_registering;
+        attributes->flags =
+            ucp_habits::copies_without_registering | abi::md_attr::flag_invalidate_rma;
         attributes->reg_mem_types = all_memory_types;
         attributes->access_mem_types = all_memory_types;
         attributes->alloc_mem_types = gpu_memory_types;
@@ -148,10 +149,11 @@ struct copy_md::entry_points {
     {
         return guarded(name, [&] {
             const dereg_request request(*params);
-            if (request.invalidates) {
-                return UCS_ERR_UNSUPPORTED;
-            }
             delete memh_of(request.handle);
+            // No other process has a key to invalidate.
+            if (request.invalidates && request.completion != nullptr) {
+                complete(*request.completion, UCS_OK);
+            }
             return UCS_OK;
         });
     }

@@ -98,11 +98,6 @@ private:
         }
     }
 
-    void describe(uct_iface_attr_t& attributes) const override
-    {
-        attributes.cap.flags |= UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE;
-    }
-
     // Whether a peer's socket and card can be used shows when its first key is unpacked.
     const char* why_unreachable(const iface_address& /*peer*/) const override { return nullptr; }
 

@@ -115,7 +115,8 @@ struct iface::entry_points {
         attributes->ctl_device = UCS_SYS_DEVICE_ID_UNKNOWN;
         auto& can = attributes->cap;
         can.flags = UCT_IFACE_FLAG_CONNECT_TO_IFACE | UCT_IFACE_FLAG_PUT_ZCOPY |
-                    UCT_IFACE_FLAG_GET_ZCOPY | UCT_IFACE_FLAG_PENDING;
+                    UCT_IFACE_FLAG_GET_ZCOPY | UCT_IFACE_FLAG_PENDING |
+                    UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE;
         can.event_flags = UCT_IFACE_FLAG_EVENT_SEND_COMP | UCT_IFACE_FLAG_EVENT_FD |
                           ucp_habits::event_for_tag_lanes;
         can.put.max_zcopy = can.get.max_zcopy = SIZE_MAX;

@@ -99,7 +99,7 @@ protected:
           size_t most_callbacks);
 
     // Adds what is particular to the transport.
-    virtual void describe(uct_iface_attr_t& attributes) const = 0;
+    virtual void describe(uct_iface_attr_t& /*attributes*/) const {}
     // In each progress, whether or not this interface has work of its own.
     virtual void serve_peers() {}
     // Null if the peer, on this node, can be reached.

@@ -219,6 +219,7 @@ class Check(Case):
             *CHECK,
             ZESIM_CARDS="1",
             ZESIM_FAIL="zeMemAllocHost:1:0",
+            UCX_ZE_KERNELS="n",
             UCX_HANDLE_ERRORS="none",
         )
         self.assertIn("crashed (Segmentation fault)", found(report, "failure"))

@@ -49,6 +49,20 @@ TEST_P(ucp_pairs, a_process_sends_to_itself)
     }
 }
 
+// As NIXL's transfers within one agent are.
+TEST(ucp_choice, ze_copy_serves_an_endpoint_to_self_that_handles_errors)
+{
+    const ucp_stack ucp({.error_mode = UCP_ERR_HANDLING_MODE_PEER});
+    const app_buffer source(ze_host, mib);
+    const app_buffer destination(ze_device, mib);
+    const auto memh = ucp.map(source);
+    const auto key = ucp.unpack(ucp.pack(memh.get()));
+    const traffic counted(transport_id::ze_copy);
+    EXPECT_OK(ucp.wait(ucp.post(rma_op::get, destination, source.address(), key.get())));
+    EXPECT_HOLDS(destination, source);
+    EXPECT_EQ(counted.ops(), 1U);
+}
+
 TEST(ucp_choice, ze_ipc_carries_large_device_messages)
 {
     on_two_ranks([](peer_channel& channel, int rank) {
