@@ -4,12 +4,13 @@ moduledir = $(libdir)/ucx
 modules = libuct_ze libucx_perftest_ze
 src_libuct_ze_la_SOURCES += src/tools/module_mark.cpp
 src_libucx_perftest_ze_la_SOURCES += src/tools/module_mark.cpp
+libraries = libucx_ze_preload $(mpi_modules)
 place_modules = $(SHELL) $(srcdir)/config/place_modules.sh
 
-install-exec-hook: $(modules:%=src/%.la) $(mpi_modules:%=src/%.la)
+install-exec-hook: $(modules:%=src/%.la) $(libraries:%=src/%.la)
 	$(AM_V_at)INSTALL="$(INSTALL_PROGRAM)" $(place_modules) install "$(DESTDIR)$(moduledir)" $(modules)
 	$(INSTALL_PROGRAM) src/.libs/$(core_library) "$(DESTDIR)$(moduledir)"
-	$(INSTALL_PROGRAM) $(mpi_modules:%=src/.libs/%.so) "$(DESTDIR)$(moduledir)"
+	$(INSTALL_PROGRAM) $(libraries:%=src/.libs/%.so) "$(DESTDIR)$(moduledir)"
 	$(AM_V_at)$(place_modules) link "$(DESTDIR)$(libdir)/openmpi" $(components)
 	@test "$(libdir)" -ef "$(UCX_LIBDIR)" || \
 	    echo "For UCX to find the plugin, use ucx_ze_run, or: export UCX_PLUGIN_PATH=$(moduledir)"
@@ -17,7 +18,7 @@ install-exec-hook: $(modules:%=src/%.la) $(mpi_modules:%=src/%.la)
 uninstall-local:
 	$(AM_V_at)$(place_modules) uninstall "$(DESTDIR)$(moduledir)" $(modules)
 	$(AM_V_at)$(place_modules) uninstall "$(DESTDIR)$(libdir)/openmpi" $(components)
-	rm -f $(mpi_modules:%="$(DESTDIR)$(moduledir)/%.so")
+	rm -f $(libraries:%="$(DESTDIR)$(moduledir)/%.so")
 	rm -f "$(DESTDIR)$(moduledir)/$(core_library)" $(suites:%="$(DESTDIR)$(pkglibexecdir)/%")
 
 dist_pkgdata_DATA = contrib/ucx.conf

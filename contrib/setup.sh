@@ -3,7 +3,7 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 deps=$root/.deps
-build=$root/build
+build=${BUILD_FOLDER:-$root/build}
 
 say() { printf 'ucx-ze: %s\n' "$*" >&2; }
 die() { say "$@"; exit 1; }
@@ -39,7 +39,7 @@ need_conda() {
     [[ -f $prefix/.specs && $(<"$prefix/.specs") == "$*" ]] && return
     conda=$(type -P micromamba || type -P mamba || type -P conda) ||
         die "installing $* needs micromamba, mamba or conda on PATH;" \
-            "to use a UCX 1.22 that you have, set UCX_PREFIX"
+            "to use a UCX that you have, set UCX_PREFIX"
     need_debian ca-certificates
     say "installing from conda-forge: $*"
     rm -rf "$prefix"
@@ -96,6 +96,8 @@ set_up() {
     build_in "$build" "$1"
     export PATH=$build/src/tools:$build/contrib/examples:$ucx/bin:$PATH
     export UCX_PLUGIN_PATH=$build/src/.libs
+    grep -q plugin_path "$ucx/include/ucs/config/global_opts.h" ||
+        export LD_PRELOAD=${LD_PRELOAD:+$LD_PRELOAD:}$UCX_PLUGIN_PATH/libucx_ze_preload.so
     unset UCX_PREFIX # UCX warns about a UCX_ variable that it does not know
     # Open MPI leaves UCX out on a node without Mellanox cards.
     export OMPI_MCA_pml=${OMPI_MCA_pml:-ucx} OMPI_MCA_osc=${OMPI_MCA_osc:-ucx}

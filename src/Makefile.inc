@@ -120,6 +120,7 @@ src_libze_la_SOURCES = \
     src/base/util/loaded_objects.h \
     src/base/util/log.h \
     src/base/util/made_once.h \
+    src/base/util/next_definition.h \
     src/base/util/process_life.cpp \
     src/base/util/process_life.h \
     src/base/util/random.h \
@@ -196,7 +197,7 @@ src_libuct_ze_la_SOURCES = \
     src/ipc/ipc_md.cpp \
     src/ipc/ipc_md.h \
     src/module.cpp \
-    src/ucx/abi.h \
+    src/ucx/release/abi.h \
     src/ucx/boundary.cpp \
     src/ucx/boundary.h \
     src/ucx/dmabuf_offer.cpp \
@@ -213,7 +214,7 @@ src_libuct_ze_la_SOURCES = \
     src/ucx/scatter_gather.h \
     src/ucx/shared_memory_flush.cpp \
     src/ucx/shared_memory_flush.h \
-    src/ucx/ucp_abi.h \
+    src/ucx/release/ucp_abi.h \
     src/ucx/ucp_atomics.cpp \
     src/ucx/ucp_atomics.h \
     src/ucx/ucp_habits.cpp \
@@ -226,6 +227,20 @@ src_libuct_ze_la_SOURCES = \
     src/ucx/ucx_library.h \
     src/ucx/ucx_memtype_cache.cpp \
     src/ucx/ucx_memtype_cache.h
+
+# A library that is preloaded is linked as C, since its libstdc++ would take the place of the one
+# that a program brings.
+preloaded_cxxflags = -Wall -Wextra $(filter -Werror,$(AM_CXXFLAGS)) -fno-exceptions
+link_preloaded = \
+    $(LIBTOOL) $(AM_V_lt) --tag=CC --mode=link $(CC) $(LDFLAGS) \
+    -module -avoid-version -rpath $(moduledir) -o $@
+
+noinst_LTLIBRARIES += src/libucx_ze_preload.la
+src_libucx_ze_preload_la_SOURCES = src/ucx/release/preload.cpp src/tools/module_mark.cpp
+src_libucx_ze_preload_la_CXXFLAGS = $(preloaded_cxxflags)
+src_libucx_ze_preload_la_LIBADD = -ldl -lpthread
+src_libucx_ze_preload_la_LINK = $(link_preloaded)
+
 EXTRA_DIST += src/core.map src/module.map
 
 include src/mpi/Makefile.inc

@@ -16,6 +16,9 @@ extern "C" __attribute__((visibility("default"))) ucs_status_t ucs_module_global
         if (const std::string cause = ucx_library::bind_to(caller); !cause.empty()) {
             throw error(UCS_ERR_UNSUPPORTED, "the plugin is not loaded: " + cause);
         }
+        if (!ucx_library::wants_module()) {
+            return UCS_ERR_UNSUPPORTED;
+        }
         ucs_list_add_tail(&ucs_config_global_list, &settings::table().list);
         copy::register_transport();
         ipc::register_transport();

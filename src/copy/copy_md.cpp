@@ -188,10 +188,19 @@ struct copy_md::entry_points {
         return status;
     }
 
+    static ucs_status_t unpack_key(abi::component* /*owner*/, const void* /*packed*/,
+                                   const abi::rkey_unpack_params* /*params*/, uct_rkey_t* key,
+                                   void** handle) noexcept
+    {
+        *key = 0;
+        *handle = nullptr;
+        return UCS_OK;
+    }
+
     static constexpr abi::md_ops table{
         .close = [](abi::md* handle) noexcept { delete &of(handle); },
         .query = query,
-        .mem_alloc = allocate,
+        .mem_alloc = abi::as_mem_alloc<allocate>,
         .mem_free = free,
         .mem_advise = unsupported,
         .mem_reg = register_memory,
@@ -200,7 +209,6 @@ struct copy_md::entry_points {
         .mkey_pack = nothing_to_do,
         .mem_attach = unsupported,
         .detect_memory_type = detect,
-        .mem_elem_pack = unsupported,
     };
 };
 
@@ -227,7 +235,7 @@ abi::tl_device copy_md::listed_device() const
     const expected_gpu gpu = expect_gpu(device_ordinal_);
     gpu.name.copy(listed.name, sizeof(listed.name) - 1);
     if (gpu.pci) {
-        ucs_topo_find_device_by_bus_id_and_user_value(&*gpu.pci, gpu.tile, &listed.sys_device);
+        listed.sys_device = system_device_of(*gpu.pci, gpu.tile);
     }
     return listed;
 }
@@ -240,7 +248,8 @@ void copy_md::describe(core& parts, const allocation& memory, uintptr_t address,
         if (ucp_habits::must_take_for_device_memory(memory.where)) {
             attributes.mem_type = UCS_MEMORY_TYPE_ZE_DEVICE;
         }
-        if (attributes.mem_type == UCS_MEMORY_TYPE_ZE_DEVICE && !dmabufs_.covers(parts, memory)) {
+        if (ucp_habits::can_be_told_to_stage && attributes.mem_type == UCS_MEMORY_TYPE_ZE_DEVICE &&
+            !dmabufs_.covers(parts, memory)) {
             attributes.mem_flags &= ~ucp_habits::offered_to_network_cards;
         }
     }
@@ -284,12 +293,7 @@ abi::component copy_md::make_component()
                  offsetof(md_settings, dmabuf), setting_types::yes_no},
             }));
     made.md_open = open_md<copy_md, md_settings>;
-    made.rkey_unpack = [](abi::component*, const void*, const abi::rkey_unpack_params*,
-                          uct_rkey_t* key, void** handle) noexcept {
-        *key = 0;
-        *handle = nullptr;
-        return UCS_OK;
-    };
+    made.rkey_unpack = abi::as_rkey_unpack<entry_points::unpack_key>;
     made.rkey_release = nothing_to_do;
     return made;
 }

@@ -99,7 +99,12 @@ private:
     }
 
     // Whether a peer's socket and card can be used shows when its first key is unpacked.
-    const char* why_unreachable(const iface_address& /*peer*/) const override { return nullptr; }
+    const char* why_unreachable(const iface_address& peer) const override
+    {
+        const bool is_self =
+            peer.process_id == address_.process_id && peer.instance == address_.instance;
+        return serves_ucp && is_self && !ucp_habits::ipc_may_reach_itself ? "this worker" : nullptr;
+    }
 
     std::optional<route_cost> estimate(question asked) const override
     {

@@ -175,7 +175,6 @@ constexpr abi::md_ops table{
     .mkey_pack = pack_key,
     .mem_attach = unsupported,
     .detect_memory_type = unsupported,
-    .mem_elem_pack = unsupported,
 };
 
 ucs_config_global_list_entry_t setting_table()
@@ -239,7 +238,7 @@ abi::component ipc_md::make_component()
 {
     abi::component made = ucxze::make_component(name, setting_table());
     made.md_open = open_md<ipc_md, ipc_settings>;
-    made.rkey_unpack = unpack_key;
+    made.rkey_unpack = abi::as_rkey_unpack<unpack_key>;
     made.rkey_release = [](abi::component*, uct_rkey_t key, void*) noexcept {
         delete reinterpret_cast<rkey*>(key);
         return UCS_OK;

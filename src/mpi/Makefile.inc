@@ -28,15 +28,10 @@ if WITH_INTERPOSER
 mpi_modules += libucx_ze_mpi libucx_ze_mpi_calls
 noinst_LTLIBRARIES += src/libucx_ze_mpi.la src/libucx_ze_mpi_calls.la
 
-# It is linked as C: a preloaded libstdc++ would take the place of the one that a program brings.
 src_libucx_ze_mpi_la_SOURCES = src/mpi/interposer/entry_points.cpp src/tools/module_mark.cpp
-src_libucx_ze_mpi_la_CXXFLAGS = \
-    -Wall -Wextra $(filter -Werror,$(AM_CXXFLAGS)) -fno-exceptions \
-    -DUCXZE_MPI_SONAME='"$(MPI_SONAME)"'
+src_libucx_ze_mpi_la_CXXFLAGS = $(preloaded_cxxflags) -DUCXZE_MPI_SONAME='"$(MPI_SONAME)"'
 src_libucx_ze_mpi_la_LIBADD = -ldl -lpthread
-src_libucx_ze_mpi_la_LINK = \
-    $(LIBTOOL) $(AM_V_lt) --tag=CC --mode=link $(CC) $(LDFLAGS) \
-    -module -avoid-version -rpath $(moduledir) -o $@
+src_libucx_ze_mpi_la_LINK = $(link_preloaded)
 
 src_libucx_ze_mpi_calls_la_CXXFLAGS = $(AM_CXXFLAGS) -fvisibility-inlines-hidden
 src_libucx_ze_mpi_calls_la_LIBADD = src/mpi/libompi.la $(MPI_LIBS)

@@ -5,7 +5,7 @@ src_tools_libperftest_gpus_la_LIBADD = -lze_loader
 
 # Built beside libuct_ze, so that one UCX_PLUGIN_PATH finds both.
 noinst_LTLIBRARIES += src/libucx_perftest_ze.la
-src_libucx_perftest_ze_la_SOURCES = src/tools/perftest.cpp src/tools/perftest_abi.h
+src_libucx_perftest_ze_la_SOURCES = src/tools/perftest.cpp src/ucx/release/perftest_abi.h
 src_libucx_perftest_ze_la_LIBADD = src/tools/libperftest_gpus.la -lucp -luct -lucs
 src_libucx_perftest_ze_la_LDFLAGS = \
     $(AM_LDFLAGS) -rpath $(moduledir) -Wl,--version-script=$(srcdir)/src/tools/perftest.map

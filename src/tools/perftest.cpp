@@ -1,6 +1,6 @@
 // libucx_perftest_ze: ze-host, ze-device and ze-managed buffers for the stock ucx_perftest.
-#include "tools/perftest_abi.h"
 #include "tools/perftest_gpus.h"
+#include "ucx/release/perftest_abi.h"
 
 #include <ucp/api/ucp.h>
 
@@ -63,13 +63,12 @@ ucs_status_t allocate(const test_state* test, size_t size, unsigned access,
 {
     return guarded([&] {
         gpus& all = gpus::instance();
-        uct_allocated_memory_t made = {};
+        uct_allocated_memory_t made = on_no_device();
         made.address = all.allocate(type, test->calls->own_index(test->group), size);
         made.length = size;
         made.method = UCT_ALLOC_METHOD_MD;
         made.mem_type = type;
         made.md = uct_state_of(test, buffer).md;
-        made.sys_device = UCS_SYS_DEVICE_ID_UNKNOWN;
         ucs_status_t status = uct_md_mem_reg(made.md, made.address, size, access, &made.memh);
         if (status != UCS_OK) {
             zeMemFree(all.context(), made.address);

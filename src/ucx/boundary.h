@@ -3,6 +3,7 @@
 
 #include "base/util/error.h"
 #include "base/util/log.h"
+#include "ucx/release/abi.h"
 
 namespace ucxze
 {
@@ -20,21 +21,5 @@ guarded(const char* name, Work work, ucs_log_level_t level = UCS_LOG_LEVEL_ERROR
         return report_exception(name, level);
     }
 }
-
-// Converts to a function of whatever type a slot of UCX's tables has.
-template <auto Result>
-struct returning {
-    template <typename Return, typename... Arguments>
-    using function = Return (*)(Arguments...);
-
-    template <typename Return, typename... Arguments>
-    constexpr operator function<Return, Arguments...>() const
-    {
-        return [](Arguments...) noexcept { return static_cast<Return>(Result); };
-    }
-};
-
-constexpr returning<UCS_ERR_UNSUPPORTED> unsupported;
-constexpr returning<UCS_OK> nothing_to_do;
 
 } // namespace ucxze

@@ -60,7 +60,7 @@ completion completion_for(uct_completion_t* counted)
 }
 
 ep::ep(iface& owner, const iface_address& peer)
-    : abi::base_ep{{&owner.super}}, owner(owner), peer(peer)
+    : abi::base_ep{{&owner.super}, nullptr}, owner(owner), peer(peer)
 {
 }
 
@@ -112,7 +112,9 @@ struct iface::entry_points {
         abi::uct_base_iface_query(&self, attributes);
         attributes->device_addr_len = sizeof(uint64_t);
         attributes->iface_addr_len = sizeof(iface_address);
+#if UCXZE_UCX_SINCE(22)
         attributes->ctl_device = UCS_SYS_DEVICE_ID_UNKNOWN;
+#endif
         auto& can = attributes->cap;
         can.flags = UCT_IFACE_FLAG_CONNECT_TO_IFACE | UCT_IFACE_FLAG_PUT_ZCOPY |
                     UCT_IFACE_FLAG_GET_ZCOPY | UCT_IFACE_FLAG_PENDING |
@@ -158,7 +160,10 @@ struct iface::entry_points {
         perf->send_pre_overhead = cost->overhead;
         perf->send_post_overhead = 0;
         perf->recv_overhead = 0;
-        perf->bandwidth = perf->path_bandwidth = {.dedicated = cost->bandwidth, .shared = 0};
+        perf->bandwidth = {.dedicated = cost->bandwidth, .shared = 0};
+#if UCXZE_UCX_SINCE(19)
+        perf->path_bandwidth = perf->bandwidth;
+#endif
         perf->latency = {cost->latency, 0};
         perf->max_inflight_eps = SIZE_MAX;
         perf->flags = 0;
@@ -179,8 +184,10 @@ struct iface::entry_points {
         } else {
             cause = of(handle).why_unreachable(read_address<iface_address>(params->iface_addr));
         }
-        if (cause != nullptr) {
-            abi::uct_iface_fill_info_str_buf(params, "%s", cause);
+        constexpr uint64_t text =
+            reachable_params::field_info_string | reachable_params::field_info_string_length;
+        if (cause != nullptr && (params->field_mask & text) == text) {
+            std::snprintf(params->info_string, params->info_string_length, "%s", cause);
         }
         return cause == nullptr ? 1 : 0;
     }
@@ -260,18 +267,11 @@ struct iface::entry_points {
         }
     }
 
-    static constexpr abi::iface_internal_ops internal{
-        .iface_query_v2 = scatter_gather::query,
+    static constexpr abi::iface_internal_ops internal = scatter_gather::add_to({
         .iface_estimate_perf = estimate_perf,
-        .iface_vfs_refresh = nothing_to_do,
-        .ep_query = unsupported,
-        .ep_invalidate = unsupported,
-        .ep_connect_to_ep_v2 = unsupported,
         .iface_is_reachable_v2 = is_reachable,
         .ep_is_connected = is_connected,
-        .ep_get_device_ep = unsupported,
-        .ep_put_sgl_zcopy = scatter_gather::put,
-    };
+    });
 };
 
 uct_iface_ops_t iface::common_ops()
@@ -352,7 +352,7 @@ iface::iface(transport which, const uct_iface_ops_t& ops, const arguments& opene
     int initialised_levels = 1;
     const ucs_status_t status = abi::uct_base_iface_t_init(
         this, &abi::uct_base_iface_t_class, &initialised_levels, &ops, &entry_points::internal,
-        opened.domain, opened.worker, opened.params, opened.config);
+        opened.domain, opened.worker, opened.params, opened.config, ucs_stats_get_root(), name());
     if (status != UCS_OK) {
         throw error(status, format("UCX refused the interface: %s", ucs_status_string(status)));
     }

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "base/util/shared_instance.h"
-#include "ucx/abi.h"
 #include "ucx/boundary.h"
 #include "ucx/plugin_state.h"
+#include "ucx/release/abi.h"
 
 namespace ucxze
 {

@@ -1,7 +1,7 @@
 #include "ucx/page_table_guard.h"
 
 #include "base/util/log.h"
-#include "ucx/abi.h"
+#include "ucx/release/abi.h"
 #include "ucx/ucx_library.h"
 
 extern "C" {

@@ -1,17 +1,25 @@
-// UCT's scatter-gather put, for both transports. Its elements are ordinary puts, which the router
-// gathers into launches as it does any others.
+// UCT's scatter-gather put and get, for both transports, where UCX has them. Their elements are
+// ordinary operations, which the router gathers into launches as it does any others.
 #pragma once
 
-#include "ucx/abi.h"
+#include "ucx/release/abi.h"
 
 namespace ucxze::scatter_gather
 {
 
 ucs_status_t query(uct_iface_h iface, abi::iface_attr* attributes) noexcept;
+abi::sgl_zcopy put, get;
 
-ucs_status_t put(uct_ep_h endpoint, void* const* buffers, const size_t* lengths,
-                 const uct_mem_h* memhs, const uint64_t* remote_addresses, const uct_rkey_t* rkeys,
-                 const size_t* counts, const size_t* strides, size_t count,
-                 uct_completion_t* completion) noexcept;
+constexpr abi::iface_internal_ops add_to(abi::iface_internal_ops operations)
+{
+#if UCXZE_UCX_SINCE(22)
+    operations.iface_query_v2 = query;
+    operations.ep_put_sgl_zcopy = put;
+#endif
+#if UCXZE_UCX_SINCE(23)
+    operations.ep_get_sgl_zcopy = get;
+#endif
+    return operations;
+}
 
 } // namespace ucxze::scatter_gather

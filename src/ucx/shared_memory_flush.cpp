@@ -1,6 +1,6 @@
 #include "ucx/shared_memory_flush.h"
 
-#include "ucx/abi.h"
+#include "ucx/release/abi.h"
 
 #include <atomic>
 #include <map>

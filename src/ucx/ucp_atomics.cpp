@@ -3,7 +3,7 @@
 #include "base/transfer/failure_trap.h"
 #include "base/util/shared_instance.h"
 #include "ucx/plugin_state.h"
-#include "ucx/ucp_abi.h"
+#include "ucx/release/ucp_abi.h"
 #include "ucx/ucp_habits.h"
 #include "ucx/ucx_library.h"
 

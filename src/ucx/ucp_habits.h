@@ -5,7 +5,7 @@
 
 #include "base/memory/place.h"
 #include "base/util/clock.h"
-#include "ucx/abi.h"
+#include "ucx/release/abi.h"
 
 namespace ucxze::ucp_habits
 {
@@ -15,29 +15,44 @@ namespace ucxze::ucp_habits
 // UCP gives every interface an error handler of its own.
 bool is_opening(const uct_iface_params_t& params);
 
-// Only UCP asks for a buffer's flags, which the installed interface lacks.
+// Only UCP asks for a buffer's flags, which the installed interface lacks. Before it had those, it
+// asked for just these fields.
 inline bool is_detecting(const abi::mem_attr& attributes)
 {
-    return (attributes.field_mask & abi::mem_attr::field_mem_flags) != 0;
+    constexpr uint64_t earlier = UCT_MD_MEM_ATTR_FIELD_MEM_TYPE | UCT_MD_MEM_ATTR_FIELD_SYS_DEV |
+                                 UCT_MD_MEM_ATTR_FIELD_BASE_ADDRESS |
+                                 UCT_MD_MEM_ATTR_FIELD_ALLOC_LENGTH;
+    return UCXZE_UCX_SINCE(22) ? (attributes.field_mask & abi::mem_attr::field_mem_flags) != 0
+                               : attributes.field_mask == earlier;
 }
 
 // UCP asks for the path's bandwidth when it compares an endpoint's lanes, and not when it costs a
-// copy of its own.
+// copy of its own. Before there was one, it named no memory for lanes.
 inline bool is_comparing_lanes(const abi::perf_attr& perf)
 {
+#if UCXZE_UCX_SINCE(19)
     return (perf.field_mask & abi::perf_attr::field_path_bandwidth) != 0;
+#else
+    return (perf.field_mask & abi::perf_attr::field_local_memory_type) == 0;
+#endif
 }
 
 // Only UCP names a device when it unpacks a key, though that may be the unknown one.
-inline bool is_unpacking(const abi::rkey_unpack_params& params)
+inline bool names_device(const abi::rkey_unpack_params& params)
 {
     return (params.field_mask & abi::rkey_unpack_params::field_sys_device) != 0;
+}
+
+// Before 1.19, every caller is taken for UCP.
+inline bool is_unpacking(const abi::rkey_unpack_params& params)
+{
+    return !UCXZE_UCX_SINCE(19) || names_device(params);
 }
 
 // It knows the device only for a rendezvous, whose key serves one message.
 inline ucs_sys_device_t device_of_message(const abi::rkey_unpack_params& params)
 {
-    return is_unpacking(params) ? params.sys_device : UCS_SYS_DEVICE_ID_UNKNOWN;
+    return names_device(params) ? params.sys_device : UCS_SYS_DEVICE_ID_UNKNOWN;
 }
 
 // ---- Memory types
@@ -49,12 +64,15 @@ bool must_take_for_device_memory(const place& where);
 
 // ib claims device memory wherever the xe module is loaded, and then fails without a dma-buf. UCP
 // stages a buffer that lacks this flag.
-constexpr uint8_t offered_to_network_cards = UCS_MEM_FLAG_REGISTRABLE;
+constexpr uint8_t offered_to_network_cards = 1; // UCS_MEM_FLAG_REGISTRABLE
+constexpr bool can_be_told_to_stage = UCXZE_UCX_SINCE(22);
 
 // ---- Lanes and protocols
 
 // UCP leaves a domain with this flag out of the endpoints for its own staging copies.
-constexpr uint64_t not_for_its_own_copies = UCT_MD_FLAG_RKEY_PTR;
+constexpr uint64_t not_for_its_own_copies = UCXZE_UCX_SINCE(21) ? UCT_MD_FLAG_RKEY_PTR : 0;
+// Earlier releases leave out only an interface that cannot reach itself.
+constexpr bool ipc_may_reach_itself = UCXZE_UCX_SINCE(21);
 
 // With tags and wake-up, UCP takes no lane without this event, though we never receive.
 constexpr uint64_t event_for_tag_lanes = UCT_IFACE_FLAG_EVENT_RECV;

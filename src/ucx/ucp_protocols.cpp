@@ -1,7 +1,7 @@
 #include "ucx/ucp_protocols.h"
 
 #include "base/device/driver_start.h"
-#include "ucx/ucp_abi.h"
+#include "ucx/release/ucp_abi.h"
 #include "ucx/ucx_library.h"
 
 #include <ucp/api/ucp.h>
@@ -24,11 +24,9 @@ thread_local constinit bool costs_small_pieces = false;
 bool handles_peer_errors(const abi::proto_init_params* params)
 {
     using common = abi::proto_common_init_params;
-    static const auto defaults = reinterpret_cast<common (*)(const abi::proto_init_params*)>(
-        ucx_library::symbol("ucp_proto_common_init_params"));
     static const auto suits_endpoint = reinterpret_cast<int (*)(const common*)>(
         ucx_library::symbol("ucp_proto_common_init_check_err_handling"));
-    const common without_error_handling = defaults(params);
+    const common without_error_handling{*params, {}};
     return suits_endpoint(&without_error_handling) == 0;
 }
 
@@ -102,19 +100,38 @@ void prefer_put(probe ucps, const abi::proto_init_params* params)
     }
 }
 
-// `Use` tells two protocols with one wrapper apart.
+// Older releases lack some of them. `Use` tells two protocols with one wrapper apart.
 template <auto Around, int Use = 0>
 void wrap_probe(const char* protocol)
 {
     static probe ucps = nullptr;
-    ucps = std::exchange(static_cast<abi::proto*>(ucx_library::symbol(protocol))->probe,
-                         [](const abi::proto_init_params* params) { Around(ucps, params); });
+    auto* const found = static_cast<abi::proto*>(ucx_library::symbol(protocol));
+    if (found != nullptr && found->probe != nullptr) {
+        ucps = std::exchange(found->probe,
+                             [](const abi::proto_init_params* params) { Around(ucps, params); });
+    }
 }
+
+#if !UCXZE_UCX_SINCE(18)
+// When the sender dies, a receive through a staging fragment ends with success and no data.
+void avoid_staged_receives_with_peer_errors()
+{
+    static ucs_status_t (*ucps)(const abi::proto_init_params*) = nullptr;
+    ucps = std::exchange(
+        static_cast<abi::proto*>(ucx_library::symbol("ucp_rndv_rtr_mtype_proto"))->init,
+        [](const abi::proto_init_params* params) {
+            return handles_peer_errors(params) ? UCS_ERR_UNSUPPORTED : ucps(params);
+        });
+}
+#endif
 
 } // namespace
 
 void take_over()
 {
+#if !UCXZE_UCX_SINCE(18)
+    avoid_staged_receives_with_peer_errors();
+#endif
     wrap_probe<rank_rendezvous>("ucp_put_rndv_proto");
     wrap_probe<rank_rendezvous_get>("ucp_get_rndv_proto");
     wrap_probe<rank_eager_fragments>("ucp_eager_bcopy_multi_proto");

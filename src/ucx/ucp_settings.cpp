@@ -18,6 +18,8 @@ namespace
 
 // Without it, a put or get that no transport can do in one copy goes in 8 KiB messages.
 constexpr const char* pipelining = "RMA_PPLN_ENABLE";
+// Any yes-or-no setting that every release has.
+constexpr const char* trigger = "FLUSH_WORKER_EPS";
 
 struct located_field {
     ucs_config_field_t* field = nullptr;
@@ -44,7 +46,7 @@ located_field find_field(ucs_config_field_t* table, std::string_view name)
 struct state {
     ucs_config_field_t* table = nullptr;
     std::string (*copy_device)() = nullptr;
-    size_t pipelining_offset = 0;
+    size_t trigger_offset = 0;
     int wants_pipelining = 1;
     std::mutex mutex;
     std::set<const void*> read_since_load; // where that value already has our default
@@ -62,11 +64,17 @@ struct state {
 class allow_list
 {
 public:
-    allow_list(void* config, const char* name)
-        : config_(config), name_(name),
-          list_(*reinterpret_cast<const ucs_config_allow_list_t*>(
-              static_cast<char*>(config) + find_field(state::get().table, name).offset))
+    allow_list(void* config, const char* name) : config_(config), name_(name)
     {
+        const auto [field, offset] = find_field(state::get().table, name);
+        const void* const value = static_cast<char*>(config) + offset;
+        if (field->parser.read != ucs_config_sscanf_array) {
+            list_ = *static_cast<const ucs_config_allow_list_t*>(value);
+            return;
+        }
+        // In older releases, a list of devices cannot forbid any.
+        list_ = {*static_cast<const ucs_config_names_array_t*>(value), UCS_CONFIG_ALLOW_LIST_ALLOW};
+        list_.mode = names_any({"all"}) ? UCS_CONFIG_ALLOW_LIST_ALLOW_ALL : list_.mode;
     }
 
     bool allows_all() const { return list_.mode == UCS_CONFIG_ALLOW_LIST_ALLOW_ALL; }
@@ -121,7 +129,7 @@ private:
 
     void* config_;
     const char* name_;
-    const ucs_config_allow_list_t& list_;
+    ucs_config_allow_list_t list_{};
 };
 
 void admit_transports(void* config)
@@ -143,18 +151,25 @@ int on_read(const char* text, void* value, const void* arg) noexcept
     return ucs_config_sscanf_bool(text, value, arg);
 }
 
+ucs_status_t on_copy_of_pipelining(const void* source, void* copy, const void* /*arg*/) noexcept
+{
+    state& self = state::get();
+    const std::lock_guard lock(self.mutex);
+    *static_cast<int*>(copy) = self.read_since_load.contains(source)
+                                   ? *static_cast<const int*>(source)
+                                   : self.wants_pipelining;
+    return UCS_OK;
+}
+
 // Only ucp_init copies this value, and it looks at the lists afterwards.
-ucs_status_t on_copy(const void* source, void* copy, const void* /*arg*/) noexcept
+ucs_status_t on_copy_of_trigger(const void* source, void* copy, const void* /*arg*/) noexcept
 {
     return guarded("ucx-ze", [&] {
         state& self = state::get();
         const std::lock_guard lock(self.mutex);
-        *static_cast<int*>(copy) = self.read_since_load.contains(source)
-                                       ? *static_cast<const int*>(source)
-                                       : self.wants_pipelining;
+        *static_cast<int*>(copy) = *static_cast<const int*>(source);
         // NOLINTNEXTLINE(*-const-cast): UCP allocated it
-        admit_transports(const_cast<char*>(static_cast<const char*>(source)) -
-                         self.pipelining_offset);
+        admit_transports(const_cast<char*>(static_cast<const char*>(source)) - self.trigger_offset);
         return UCS_OK;
     });
 }
@@ -175,7 +190,6 @@ void take_over(std::string (*copy_device)())
 {
     state& self = state::get();
     self.copy_device = copy_device;
-    self.wants_pipelining = read_pipelining();
     ucs_list_link_t* const head = &ucs_config_global_list;
     for (ucs_list_link_t* link = head->next; link != head; link = link->next) {
         const auto* entry = reinterpret_cast<const ucs_config_global_list_entry_t*>(
@@ -183,12 +197,16 @@ void take_over(std::string (*copy_device)())
         if (std::string_view(entry->name) != "UCP context") {
             continue;
         }
-        const auto [field, offset] = find_field(entry->table, pipelining);
         self.table = entry->table;
-        self.pipelining_offset = offset;
-        field->dfl_value = "y";
-        field->parser.read = on_read;
-        field->parser.clone = on_copy;
+        const located_field copied = find_field(entry->table, trigger);
+        self.trigger_offset = copied.offset;
+        copied.field->parser.clone = on_copy_of_trigger;
+        if (ucs_config_field_t* const field = find_field(entry->table, pipelining).field) {
+            self.wants_pipelining = read_pipelining();
+            field->dfl_value = "y";
+            field->parser.read = on_read;
+            field->parser.clone = on_copy_of_pipelining;
+        }
     }
 }
 

@@ -2,12 +2,15 @@
 
 #include "base/util/error.h"
 #include "base/util/loaded_objects.h"
-#include "ucx/abi.h"
+#include "ucx/release/abi.h"
 
 #include <dlfcn.h>
-#include <uct/api/version.h>
+#include <fnmatch.h>
+#include <ucs/config/global_opts.h>
 
+#include <algorithm>
 #include <cstring>
+#include <span>
 #include <string_view>
 
 namespace ucxze::ucx_library
@@ -42,7 +45,7 @@ void* libucp = RTLD_DEFAULT;
 
 std::string libucs_of(void* handle)
 {
-    return path_of(dlsym(handle, "ucs_load_modules"));
+    return path_of(dlsym(handle, "ucs_rcache_create"));
 }
 
 // Null if no such library stands on that libucs.
@@ -101,13 +104,17 @@ std::string version()
 
 void* symbol(const char* name)
 {
-    return dlsym(std::string_view(name).starts_with("ucp_") ? libucp : libuct, name);
+    void* const found = dlsym(std::string_view(name).starts_with("ucp_") ? libucp : libuct, name);
+    // UCX's malloc hooks deadlock if they are the first to ask for an error.
+    dlerror();
+    return found;
 }
 
 std::string bind_to(const void* caller)
 {
     static std::string served;
-    const std::string libucs = path_of(caller);
+    const std::string libucs =
+        is_library(path_of(caller), "libucs") ? path_of(caller) : libucs_of(RTLD_DEFAULT);
     if (!served.empty()) {
         return format("it serves one copy of UCX in a process, which is %s, and so %s takes GPU "
                       "memory for host memory; have all libraries use one UCX",
@@ -118,8 +125,9 @@ std::string bind_to(const void* caller)
     libucp = find_libucp(bound);
     const std::string built_for = format("%d.%d", UCT_VERNO_MAJOR, UCT_VERNO_MINOR);
     if (const std::string found = version(); found != built_for) {
-        return format("it needs UCX %s, but %s is UCX %s", built_for.c_str(), bound.c_str(),
-                      found.c_str());
+        return format("it needs UCX %s, but %s is UCX %s; configure it with --with-ucx naming that "
+                      "one, which may be 1.17 to 1.23",
+                      built_for.c_str(), bound.c_str(), found.c_str());
     }
     if (libuct != RTLD_DEFAULT) {
         rebind_to(libuct);
@@ -129,14 +137,33 @@ std::string bind_to(const void* caller)
     };
     const size_t iface_size = size_of("uct_base_iface_t_class");
     const size_t ep_size = size_of("uct_base_ep_t_class");
-    if (iface_size != sizeof(abi::base_iface) || ep_size != sizeof(abi::base_ep)) {
-        return format("the interfaces of %s have %zu bytes and its endpoints %zu, not %zu and %zu; "
-                      "use a UCX %s built without --enable-stats",
-                      bound.c_str(), iface_size, ep_size, sizeof(abi::base_iface),
-                      sizeof(abi::base_ep), built_for.c_str());
+    if (iface_size > sizeof(abi::base_iface) || ep_size > sizeof(abi::base_ep)) {
+        return format(
+            "the interfaces of %s have %zu bytes and its endpoints %zu, more than %zu and %zu; "
+            "use an unmodified UCX %s",
+            bound.c_str(), iface_size, ep_size, sizeof(abi::base_iface), sizeof(abi::base_ep),
+            built_for.c_str());
     }
     served = libucs;
     return "";
+}
+
+bool wants_module()
+{
+#if !UCXZE_UCX_SINCE(22)
+    // Having been read, it is not reported as unused.
+    ucs_config_field_t fields[] = {{"PLUGIN_PATH", "", "", 0, UCS_CONFIG_TYPE_STRING}, {}};
+    ucs_config_global_list_entry_t table{"", "", fields, sizeof(char*), {}, 0};
+    char* ignored = nullptr;
+    ucs_config_parser_fill_opts(&ignored, &table, UCS_DEFAULT_ENV_PREFIX, 1);
+    ucs_config_parser_release_opts(&ignored, fields);
+#endif
+    const ucs_config_allow_list_t& modules = ucs_global_opts.modules;
+    const std::span names(modules.array.names, modules.array.count);
+    return modules.mode == UCS_CONFIG_ALLOW_LIST_ALLOW_ALL ||
+           (modules.mode == UCS_CONFIG_ALLOW_LIST_ALLOW) ==
+               std::ranges::any_of(names,
+                                   [](const char* each) { return fnmatch(each, "ze", 0) == 0; });
 }
 
 bool is_in_ucp(const void* function)
@@ -147,7 +174,7 @@ bool is_in_ucp(const void* function)
 bool ucp_holds_text(std::string_view text)
 {
     for (const dl_phdr_info& library : loaded_copies("libucp")) {
-        const bool is_served = holds_address(library, symbol("ucp_init_version"));
+        const bool is_served = holds_address(library, symbol("ucp_cleanup"));
         for (int i = 0; is_served && i < library.dlpi_phnum; ++i) {
             const auto& segment = library.dlpi_phdr[i];
             const auto* start = reinterpret_cast<const void*>(library.dlpi_addr + segment.p_vaddr);

@@ -7,11 +7,15 @@ namespace ucxze::ucx_library
 {
 
 // Binds the plugin and the core to the UCX whose libucs holds `caller`, which need not be the one
-// that they were linked with. Returns why it cannot be served, with the remedy, or nothing.
+// that they were linked with, unless the caller is our preloaded library. Returns why it cannot be
+// served, with the remedy, or nothing.
 std::string bind_to(const void* caller);
 
 // Of that UCX. Null if it has none.
 void* symbol(const char* name);
+
+// By UCX_MODULES, which our preloaded library does not read.
+bool wants_module();
 
 // Whether a function is UCP's own.
 bool is_in_ucp(const void* function);

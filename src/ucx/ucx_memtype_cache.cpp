@@ -1,5 +1,7 @@
 #include "ucx/ucx_memtype_cache.h"
 
+#include "ucx/release/abi.h"
+
 #include <ucs/config/global_opts.h>
 #include <ucs/memory/memtype_cache.h>
 
@@ -26,7 +28,12 @@ constexpr range everything{lowest.start, highest.end};
 void mark_unknown(range marked)
 {
     ucs_memtype_cache_update(reinterpret_cast<void*>(marked.start), marked.end - marked.start,
-                             UCS_MEMORY_TYPE_UNKNOWN, UCS_SYS_DEVICE_ID_UNKNOWN, 0);
+                             UCS_MEMORY_TYPE_UNKNOWN, UCS_SYS_DEVICE_ID_UNKNOWN
+#if UCXZE_UCX_SINCE(22)
+                             ,
+                             0
+#endif
+    );
 }
 
 void unmark(range marked)

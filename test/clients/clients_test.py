@@ -117,8 +117,9 @@ class Mpich(Mpi):
     launcher, prefix, lines_of_exchange = "mpiexec", MPICH, 5
 
     def setUp(self) -> None:
-        if not MPICH.exists():
-            self.skipTest("no MPICH in .deps")
+        version = "include/uct/api/version.h"
+        if not MPICH.exists() or (MPICH / version).read_text() != (UCX / version).read_text():
+            self.skipTest("no MPICH for this UCX in .deps")
 
     def test_the_table_of_calls_is_true(self) -> None:
         program = self.compiled("test/clients/mpi_calls.cpp")

@@ -1,5 +1,5 @@
 // ze_copy's memory domain: names, topology, allocation and dma-buf export.
-#include "src/ucx/abi.h"
+#include "src/ucx/release/abi.h"
 #include "test/support/support.h"
 
 #include <fcntl.h>
@@ -17,17 +17,20 @@ ucs_sys_device_t sys_device_of(const memory_domain& domain, int device)
     return domain.query(allocate({ze_device, device}, 64).get(), 1).sys_dev;
 }
 
-allocation allocate_through(const memory_domain& domain, memory_kind kind, ucs_sys_device_t device,
-                            size_t size)
+allocation allocate_through(const memory_domain& domain, memory_kind kind,
+                            [[maybe_unused]] ucs_sys_device_t device, size_t size)
 {
     uct_md_h md = domain.md();
     uct_mem_alloc_params_t params{};
     params.field_mask = UCT_MEM_ALLOC_PARAM_FIELD_FLAGS | UCT_MEM_ALLOC_PARAM_FIELD_MEM_TYPE |
-                        UCT_MEM_ALLOC_PARAM_FIELD_MDS | UCT_MEM_ALLOC_PARAM_FIELD_SYS_DEVICE;
+                        UCT_MEM_ALLOC_PARAM_FIELD_MDS;
     params.flags = UCT_MD_MEM_ACCESS_ALL;
     params.mem_type = memory_type(kind);
     params.mds = {&md, 1};
+#if UCXZE_UCX_SINCE(19)
+    params.field_mask |= UCT_MEM_ALLOC_PARAM_FIELD_SYS_DEVICE;
     params.sys_device = device;
+#endif
     const uct_alloc_method_t method = UCT_ALLOC_METHOD_MD;
     uct_allocated_memory_t memory{};
     CHECKED(uct_mem_alloc(size, &method, 1, &params, &memory));
@@ -104,6 +107,7 @@ TEST(copy_domain, renumbered_devices_and_further_drivers_are_found)
 
 TEST(copy_domain, allocates_each_kind_on_the_device_asked_for)
 {
+    SKIP_BEFORE_UCX(19);
     const uct_stack uct;
     for (const memory_kind kind : {ze_host, ze_device, ze_managed}) {
         for (int device = 0; device < device_count(); ++device) {

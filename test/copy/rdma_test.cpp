@@ -3,7 +3,7 @@
 #include "test/support/fixtures/conversation.h"
 #include "test/support/fixtures/segment.h"
 #include "test/support/support.h"
-#include "ucx/abi.h"
+#include "ucx/release/abi.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -11,6 +11,7 @@
 #include <ucs/vfs/base/vfs_obj.h>
 #include <unistd.h>
 
+#if UCXZE_UCX_SINCE(22)
 namespace ucxze::test
 {
 namespace
@@ -225,3 +226,4 @@ TEST(rdma_dmabuf, virtual_memory_that_no_one_dmabuf_holds_is_staged)
 
 } // namespace
 } // namespace ucxze::test
+#endif

@@ -230,6 +230,7 @@ TEST_F(ipc_bounds, freed_memory_is_released_within_a_second_while_ucp_is_idle_an
 
 TEST_F(ipc_bounds, every_importer_releases_freed_memory_though_it_holds_the_key)
 {
+    SKIP_BEFORE_UCX(19);
     const scoped_variables mapping({"UCX_ZE_CPU_MAP=y"});
     site here;
     std::array<remote_site, 3> importers;
@@ -252,6 +253,7 @@ TEST_F(ipc_bounds, every_importer_releases_freed_memory_though_it_holds_the_key)
 
 TEST_F(ipc_bounds, an_importer_that_is_owed_many_revocations_keeps_its_connection)
 {
+    SKIP_BEFORE_UCX(19);
     site here;
     remote_site importer;
     const offer kept = here.share({first_card, unpooled});

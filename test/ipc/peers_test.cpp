@@ -25,6 +25,7 @@ SUITE_TAGS(ipc_peers, "own_machine threads");
 
 TEST_F(ipc_peers, ze_ipc_is_chosen_on_endpoints_with_peer_error_handling)
 {
+    SKIP_BEFORE_UCX(19);
     on_two_ranks([](peer_channel& channel, int rank) {
         conversation talk(channel, rank, with_peer_errors);
         for (const operation how : all_operations) {
@@ -92,6 +93,7 @@ TEST_F(ipc_peers, one_that_dies_before_the_import_gives_an_error)
 
 TEST_F(ipc_peers, one_that_dies_in_mid_copy_gives_the_bytes_or_an_error_and_is_unmapped)
 {
+    SKIP_BEFORE_UCX(19);
     for (const operation how : {operation::tag, operation::get}) {
         TRACE(operation_names[size_t(how)]);
         expect_within(5s, [how] {
@@ -240,6 +242,7 @@ TEST_F(ipc_peers, invalidation_waits_for_a_copy_under_way_and_then_the_key_is_de
 
 TEST_F(ipc_peers, invalidation_cuts_off_a_paused_importer_whose_other_keys_then_still_work)
 {
+    SKIP_BEFORE_UCX(19);
     site here;
     remote_site importer;
     const offer kept = here.share({first_card, unpooled});

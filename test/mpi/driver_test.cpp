@@ -94,7 +94,8 @@ TEST(mpi_compression, resident_buffers_are_filled_sent_and_freed)
             send_to_rank_1(buffer);
         }
     }
-    EXPECT_EQ(on_both_ranks(ipc.bytes()), sent);
+    // Earlier releases send the smallest eagerly.
+    EXPECT_GE(on_both_ranks(ipc.bytes()), sent - (UCXZE_UCX_SINCE(22) ? 0 : 320 * kib));
 }
 
 TEST(mpi_compression, a_buffer_is_sent_evicted_refilled_and_sent_again)

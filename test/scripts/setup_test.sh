@@ -43,6 +43,6 @@ fi
 
 mkdir -p "$scratch/old/include/uct/api"
 touch "$scratch/old/include/uct/api/uct.h"
-printf '#define UCT_VERNO_%s\n' 'MAJOR 1' 'MINOR 21' >"$scratch/old/include/uct/api/version.h"
+printf '#define UCT_VERNO_%s\n' 'MAJOR 1' 'MINOR 16' >"$scratch/old/include/uct/api/version.h"
 attempt env -C "$scratch" "$root/configure" "--with-ucx=$scratch/old"
-expect "configure with an old UCX" "$status $err" '1 *UCX 1.22 is needed, found 1.21*'
+expect "configure with an old UCX" "$status $err" '1 *UCX 1.17 to 1.23 is needed, found 1.16*'

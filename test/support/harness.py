@@ -15,7 +15,8 @@ BUILD = Path(os.environ["UCX_PLUGIN_PATH"]).parents[1]
 UCX = Path(shutil.which("ucx_info") or "").resolve().parents[1]
 
 # See quick_start() in process.h.
-if os.environ.get("ZE_ENABLE_ALT_DRIVERS", "").endswith("libze_sim.so"):
+_IS_EARLIER_UCX = "libucx_ze_preload" in os.environ.get("LD_PRELOAD", "")
+if os.environ.get("ZE_ENABLE_ALT_DRIVERS", "").endswith("libze_sim.so") and not _IS_EARLIER_UCX:
     os.environ["UCX_MEM_MMAP_HOOK_MODE"] = "reloc"
 os.environ["UCX_NET_DEVICES"] = "lo"
 os.environ["ZESIM_ABORT_ON_VIOLATION"] = "y"

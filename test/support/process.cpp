@@ -1,5 +1,7 @@
 #include "test/support/process.h"
 
+#include "src/ucx/release/abi.h"
+
 #include <poll.h>
 #include <spawn.h>
 #include <sys/mman.h>
@@ -286,7 +288,9 @@ uint64_t number_from(const char* name, uint64_t usual)
 std::string quick_start()
 {
     const bool is_simulated = variable("ZE_ENABLE_ALT_DRIVERS").ends_with("libze_sim.so");
-    return std::string("UCX_MEM_MMAP_HOOK_MODE") + (is_simulated ? "=reloc" : "");
+    // In that mode, the malloc hooks of earlier releases can deadlock.
+    return std::string("UCX_MEM_MMAP_HOOK_MODE") +
+           (is_simulated && UCXZE_UCX_SINCE(22) ? "=reloc" : "");
 }
 
 } // namespace ucxze::test

@@ -178,7 +178,8 @@ std::string watched_copy::fault(copy_side destination, copy_side source, size_t 
         return "took the route " + routes;
     }
     const std::vector<seen_copy> copies = spy_.take().copies;
-    if (counted_.ops(route_id::mapped) + counted_.ops(route_id::host) == 0 && copies.empty()) {
+    if (counted_.ops(route_id::mapped) + counted_.ops(route_id::host) == 0 && copies.empty() &&
+        event_count("kernel_launches") == launches_) {
         return "no copy reached the driver";
     }
     return misplaced_copies(copies, destination, source, counted_.ops(route_id::staged) > 0);

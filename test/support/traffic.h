@@ -74,6 +74,7 @@ public:
 private:
     loader_spy spy_;
     traffic counted_;
+    uint64_t launches_ = event_count("kernel_launches"); ///< a relay's pieces may share one
 };
 
 } // namespace ucxze::test

@@ -189,9 +189,20 @@ ucs_status_ptr_t ucp_stack::receive(local_span data, ucp_tag_t tag) const
     return ucp_tag_recv_nbx(worker(), data.data, data.size, tag, ~ucp_tag_t{0}, &params);
 }
 
+ucp_request_param_t active_parameters(const local_span& data)
+{
+    ucp_request_param_t params = parameters(data);
+    // Earlier releases crash in receiving a kept message of several fragments, on any memory.
+    if (!UCXZE_UCX_SINCE(22) && (data.is_iov || data.size > 4 * kib)) {
+        params.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
+        params.flags = UCP_AM_SEND_FLAG_RNDV;
+    }
+    return params;
+}
+
 ucs_status_ptr_t ucp_stack::send_active(local_span data) const
 {
-    const ucp_request_param_t params = parameters(data);
+    const ucp_request_param_t params = active_parameters(data);
     return ucp_am_send_nbx(ep_, active_message_id, nullptr, 0, data.data, data.size, &params);
 }
 

@@ -18,6 +18,8 @@ struct ucp_options {
 };
 
 ucp_request_param_t parameters(const local_span& data);
+/// For sending an active message that its receiver keeps.
+ucp_request_param_t active_parameters(const local_span& data);
 
 /// A context, a worker and one endpoint. A span's memh is a ucp_mem_h here.
 class ucp_stack

@@ -94,6 +94,9 @@ uct_md_mem_attr_t memory_domain::query(const void* address, size_t size, uint64_
                             UCT_MD_MEM_ATTR_FIELD_SYS_DEV | UCT_MD_MEM_ATTR_FIELD_BASE_ADDRESS |
                             UCT_MD_MEM_ATTR_FIELD_ALLOC_LENGTH;
     CHECKED(uct_md_mem_query(md(), address, size, &attributes));
+    if (!UCXZE_UCX_SINCE(22)) { // see ucp_habits::is_detecting
+        attributes.mem_type = detect(address, size);
+    }
     return attributes;
 }
 

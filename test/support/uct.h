@@ -1,6 +1,7 @@
 // UCT objects of one of the plugin's transports, owned and with bounded waits.
 #pragma once
 
+#include "src/ucx/release/abi.h"
 #include "test/support/buffer.h"
 
 #include <uct/api/uct.h>
@@ -150,6 +151,11 @@ private:
     owned<uct_iface_h> iface_;
     owned<uct_ep_h> ep_;
 };
+
+#define SKIP_BEFORE_UCX(minor)                                                                     \
+    if (!UCXZE_UCX_SINCE(minor)) {                                                                 \
+        GTEST_SKIP() << "needs UCX 1." #minor;                                                     \
+    }
 
 #define EXPECT_OK(call) EXPECT_STREQ(ucs_status_string(call), ucs_status_string(UCS_OK))
 #define ASSERT_OK(call) ASSERT_STREQ(ucs_status_string(call), ucs_status_string(UCS_OK))

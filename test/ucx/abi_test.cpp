@@ -1,7 +1,7 @@
 // Holds our declarations of UCX's private types against the debug information in its binaries.
-#include "src/tools/perftest_abi.h"
-#include "src/ucx/abi.h"
-#include "src/ucx/ucp_abi.h"
+#include "src/ucx/release/abi.h"
+#include "src/ucx/release/perftest_abi.h"
+#include "src/ucx/release/ucp_abi.h"
 #include "test/support/fixtures/library_copies.h"
 #include "test/support/support.h"
 
@@ -39,10 +39,20 @@ struct layout {
         theirs, offsetof(our_type, ours), sizeof(our_type::ours)                                   \
     }
 #define AT(name) AS(#name, name)
+// For a member that some releases lack.
+#define MAYBE(name)                                                                                \
+    []<typename Type>(Type*) {                                                                     \
+        if constexpr (requires { Type::name; }) {                                                  \
+            return member{#name, offsetof(Type, name), sizeof(Type::name)};                        \
+        }                                                                                          \
+        return member{};                                                                           \
+    }(static_cast<our_type*>(nullptr))
 #define LAYOUT(ours, theirs, ...)                                                                  \
     [] {                                                                                           \
         using our_type = ours;                                                                     \
-        return layout{theirs, sizeof(our_type), {__VA_ARGS__}};                                    \
+        layout made{theirs, sizeof(our_type), {__VA_ARGS__}};                                      \
+        std::erase(made.members, member{});                                                        \
+        return made;                                                                               \
     }()
 
 std::string uct_library()
@@ -110,48 +120,61 @@ SUITE_TAGS(host_abi, "no_driver other_programs");
 TEST_F(host_abi, every_size_and_offset_matches_libuct)
 {
     using namespace abi;
-    const std::vector<layout> layouts{
+    const std::vector<layout> layouts
+    {
         LAYOUT(md_attr, "uct_md_attr_v2_t", AT(field_mask), AT(max_alloc), AT(max_reg), AT(flags),
                AT(reg_mem_types), AT(reg_nonblock_mem_types), AT(cache_mem_types),
-               AT(gva_mem_types), AT(detect_mem_types), AT(alloc_mem_types), AT(access_mem_types),
-               AT(dmabuf_mem_types), AT(reg_cost), AT(component_name), AT(rkey_packed_size),
-               AT(local_cpus), AT(exported_mkey_packed_size), AT(global_id), AT(reg_alignment),
-               AT(required_mem_flags)),
-        LAYOUT(mem_attr, "uct_md_mem_attr_v2_t", AT(field_mask), AT(mem_type), AT(sys_dev),
-               AT(base_address), AT(alloc_length), AT(dmabuf_fd), AT(dmabuf_offset), AT(mem_flags)),
-        LAYOUT(mem_reg_params, "uct_md_mem_reg_params_t", AT(field_mask), AT(flags), AT(dmabuf_fd),
-               AT(dmabuf_offset), AT(mem_type)),
-        LAYOUT(mem_dereg_params, "uct_md_mem_dereg_params_t", AT(field_mask), AT(flags), AT(memh),
-               AT(comp)),
-        LAYOUT(mkey_pack_params, "uct_md_mkey_pack_params_t", AT(field_mask), AT(flags)),
-        LAYOUT(rkey_unpack_params, "uct_rkey_unpack_params_t", AT(field_mask), AT(sys_device)),
-        LAYOUT(rkey_compare_params, "uct_rkey_compare_params_t", AT(field_mask)),
-        LAYOUT(perf_attr, "uct_perf_attr_t", AT(field_mask), AT(operation), AT(local_memory_type),
-               AT(remote_memory_type), AT(local_sys_device), AT(remote_sys_device),
-               AT(send_pre_overhead), AT(send_post_overhead), AT(recv_overhead), AT(bandwidth),
-               AT(path_bandwidth), AT(latency), AT(max_inflight_eps), AT(flags)),
-        LAYOUT(iface_attr, "uct_iface_attr_v2_t", AT(field_mask), AT(max_put_sgl_zcopy_count),
-               AT(cap), AT(tx_token_length), AT(rx_token_length), AT(tx_token), AT(rx_token)),
-        LAYOUT(reachable_params, "uct_iface_is_reachable_params_t", AT(field_mask), AT(device_addr),
-               AT(iface_addr), AT(info_string), AT(info_string_length), AT(scope),
-               AT(device_addr_length), AT(iface_addr_length)),
-        LAYOUT(connected_params, "uct_ep_is_connected_params_t", AT(field_mask), AT(device_addr),
-               AT(iface_addr), AT(ep_addr)),
-        LAYOUT(md_ops, "uct_md_ops_t", AT(close), AT(query), AT(mem_alloc), AT(mem_free),
-               AT(mem_advise), AT(mem_reg), AT(mem_dereg), AT(mem_query), AT(mkey_pack),
-               AT(mem_attach), AT(detect_memory_type), AT(mem_elem_pack)),
-        LAYOUT(md, "uct_md", AT(ops), AT(component)),
-        LAYOUT(component, "uct_component", AT(name), AT(query_md_resources), AT(md_open),
-               AT(cm_open), AT(rkey_unpack), AT(rkey_ptr), AT(rkey_release), AT(rkey_compare),
-               AT(md_config), AT(cm_config), AT(tl_list), AT(list), AT(flags), AT(md_vfs_init)),
-        LAYOUT(tl_device, "uct_tl_device_resource_t", AT(name), AT(type), AT(sys_device)),
-        LAYOUT(iface_config, "uct_iface_config", AT(alloc_methods), AT(failure), AT(max_num_eps)),
-        LAYOUT(tl, "uct_tl_t", AT(name), AT(query_devices), AT(iface_open), AT(config), AT(list)),
-        LAYOUT(iface_internal_ops, "uct_iface_internal_ops_t", AT(iface_query_v2),
-               AT(iface_estimate_perf), AT(iface_vfs_refresh), AT(ep_query), AT(ep_invalidate),
-               AT(ep_connect_to_ep_v2), AT(iface_is_reachable_v2), AT(ep_is_connected),
-               AT(ep_get_device_ep), AT(ep_put_sgl_zcopy)),
-        LAYOUT(base_ep, "uct_base_ep_t", AT(super)),
+               MAYBE(gva_mem_types), AT(detect_mem_types), AT(alloc_mem_types),
+               AT(access_mem_types), AT(dmabuf_mem_types), AT(reg_cost), AT(component_name),
+               AT(rkey_packed_size), AT(local_cpus), AT(exported_mkey_packed_size), AT(global_id),
+               AT(reg_alignment), MAYBE(required_mem_flags)),
+#if UCXZE_UCX_SINCE(22)
+            LAYOUT(mem_attr, "uct_md_mem_attr_v2_t", AT(field_mask), AT(mem_type), AT(sys_dev),
+                   AT(base_address), AT(alloc_length), AT(dmabuf_fd), AT(dmabuf_offset),
+                   AT(mem_flags)),
+#endif
+            LAYOUT(mem_reg_params, "uct_md_mem_reg_params_t", AT(field_mask), AT(flags),
+                   AT(dmabuf_fd), AT(dmabuf_offset), MAYBE(mem_type)),
+            LAYOUT(mem_dereg_params, "uct_md_mem_dereg_params_t", AT(field_mask), AT(flags),
+                   AT(memh), AT(comp)),
+            LAYOUT(mkey_pack_params, "uct_md_mkey_pack_params_t", AT(field_mask), AT(flags)),
+#if UCXZE_UCX_SINCE(19)
+            LAYOUT(rkey_unpack_params, "uct_rkey_unpack_params_t", AT(field_mask), AT(sys_device)),
+#endif
+            LAYOUT(rkey_compare_params, "uct_rkey_compare_params_t", AT(field_mask)),
+            LAYOUT(perf_attr, "uct_perf_attr_t", AT(field_mask), AT(operation),
+                   AT(local_memory_type), AT(remote_memory_type), AT(local_sys_device),
+                   AT(remote_sys_device), AT(send_pre_overhead), AT(send_post_overhead),
+                   AT(recv_overhead), AT(bandwidth), MAYBE(path_bandwidth), AT(latency),
+                   AT(max_inflight_eps), AT(flags)),
+#if UCXZE_UCX_SINCE(22)
+            LAYOUT(iface_attr, "uct_iface_attr_v2_t", AT(field_mask), AT(max_put_sgl_zcopy_count),
+                   MAYBE(max_get_sgl_zcopy_count), AT(cap), AT(tx_token_length),
+                   AT(rx_token_length), AT(tx_token), AT(rx_token)),
+#endif
+            LAYOUT(reachable_params, "uct_iface_is_reachable_params_t", AT(field_mask),
+                   AT(device_addr), AT(iface_addr), AT(info_string), AT(info_string_length),
+                   AT(scope), MAYBE(device_addr_length), MAYBE(iface_addr_length)),
+            LAYOUT(connected_params, "uct_ep_is_connected_params_t", AT(field_mask),
+                   AT(device_addr), AT(iface_addr), AT(ep_addr)),
+            LAYOUT(md_ops, "uct_md_ops_t", AT(close), AT(query), AT(mem_alloc), AT(mem_free),
+                   AT(mem_advise), AT(mem_reg), AT(mem_dereg), AT(mem_query), AT(mkey_pack),
+                   AT(mem_attach), AT(detect_memory_type), MAYBE(mem_elem_pack),
+                   MAYBE(mem_elem_release)),
+            LAYOUT(md, "uct_md", AT(ops), AT(component)),
+            LAYOUT(component, "uct_component", AT(name), AT(query_md_resources), AT(md_open),
+                   AT(cm_open), AT(rkey_unpack), AT(rkey_ptr), AT(rkey_release), AT(rkey_compare),
+                   AT(md_config), AT(cm_config), AT(tl_list), AT(list), AT(flags), AT(md_vfs_init)),
+            LAYOUT(tl_device, "uct_tl_device_resource_t", AT(name), AT(type), AT(sys_device)),
+            LAYOUT(iface_config, "uct_iface_config", AT(alloc_methods), AT(failure),
+                   AT(max_num_eps)),
+            LAYOUT(tl, "uct_tl_t", AT(name), AT(query_devices), AT(iface_open), AT(config),
+                   AT(list)),
+            LAYOUT(iface_internal_ops, "uct_iface_internal_ops_t", MAYBE(iface_query_v2),
+                   AT(iface_estimate_perf), AT(iface_vfs_refresh), MAYBE(iface_mem_element_pack),
+                   AT(ep_query), AT(ep_invalidate), AT(ep_connect_to_ep_v2),
+                   AT(iface_is_reachable_v2), AT(ep_is_connected), MAYBE(ep_get_device_ep),
+                   MAYBE(ep_put_sgl_zcopy), MAYBE(ep_get_sgl_zcopy), MAYBE(ep_outstanding_purge)),
     };
     for (const layout& ours : layouts) {
         TRACE(ours.type);
@@ -161,18 +184,21 @@ TEST_F(host_abi, every_size_and_offset_matches_libuct)
     }
 }
 
-TEST_F(host_abi, the_base_interface_has_the_same_head_and_size)
+TEST_F(host_abi, the_base_classes_have_the_same_head_and_size_but_for_statistics)
 {
-    const layout ours = LAYOUT(abi::base_iface, "uct_base_iface_t", AT(super), AT(internal_ops));
-    const layout real = real_layout(uct_library(), ours.type);
-    EXPECT_EQ(ours.size, real.size);
-    expect_among(real.members, ours.members);
+    for (const layout& ours :
+         {LAYOUT(abi::base_iface, "uct_base_iface_t", AT(super), AT(internal_ops)),
+          LAYOUT(abi::base_ep, "uct_base_ep_t", AT(super))}) {
+        const layout real = real_layout(uct_library(), ours.type);
+        EXPECT_EQ(ours.size, real.size + (real.members.back().name == "stats" ? 0 : sizeof(void*)));
+        expect_among(real.members, ours.members);
+    }
 }
 
 TEST_F(host_abi, what_we_read_of_protocols_matches_libucp)
 {
     using namespace abi;
-    const std::string library = library_of("ucp_init_version");
+    const std::string library = library_of("ucp_cleanup");
     const std::vector<layout> whole{
         LAYOUT(proto_candidate, "ucp_proto_init_elem_t", AT(proto_id), AT(cfg_thresh)),
         LAYOUT(proto_init_params, "ucp_proto_init_params_t", AT(select_param), AT(ctx)),

@@ -75,6 +75,7 @@ void expect_refusal(const std::string& cause)
     EXPECT_OK(ucp.wait_all({ucp.receive(destination), ucp.send(source)}));
     EXPECT_HOLDS(destination, source);
     take_messages("unused environment variable"); // UCX's, about the plugin's settings
+    take_messages("UCP API version is incompatible");
     const std::vector<std::string> complaints = take_complaints();
     ASSERT_EQ(complaints.size(), 1U) << testing::PrintToString(complaints);
     EXPECT_EQ(complaints[0].find('\n'), std::string::npos);
@@ -85,8 +86,8 @@ TEST_TAGS(module, refuses_another_version_of_ucx, "no_driver");
 TEST(module, refuses_another_version_of_ucx)
 {
     in_fresh_process({}, [] {
-        pretended_minor_version = 23;
-        expect_refusal("1.23");
+        pretended_minor_version = 16;
+        expect_refusal("1.16; configure it with --with-ucx");
     });
 }
 
@@ -95,7 +96,7 @@ TEST(module, refuses_a_ucx_whose_classes_have_other_sizes)
 {
     in_fresh_process({}, [] {
         auto* base = static_cast<ucs_class_t*>(dlsym(RTLD_DEFAULT, "uct_base_iface_t_class"));
-        base->size += 8; // as with --enable-stats
+        base->size += 16;
         expect_refusal("UCX");
     });
 }
@@ -109,7 +110,7 @@ struct wheel : library_copies {
                           {"libucm.so.0", "libucm-1.so"}})
     {
         for (const char* symbol :
-             {"ucm_vm_munmap", "ucs_load_modules", "uct_md_open", "ucp_init_version"}) {
+             {"ucm_vm_munmap", "ucs_rcache_create", "uct_md_open", "ucp_cleanup"}) {
             libucp = dlopen(add(library_of(symbol)).c_str(), RTLD_NOW | RTLD_DEEPBIND);
             check(libucp != nullptr, symbol);
         }
@@ -133,6 +134,7 @@ TEST(second_ucx, an_unused_one_changes_nothing)
 
 TEST(second_ucx, the_one_that_loads_the_plugin_is_served_and_a_later_one_is_told)
 {
+    SKIP_BEFORE_UCX(22);
     in_fresh_process({"UCX_TLS=self"}, [] {
         const wheel other;
         ucp_params_t params{};

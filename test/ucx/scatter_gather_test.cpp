@@ -1,10 +1,12 @@
 // One put of many blocks, as NIXL makes for a KV cache.
-#include "src/ucx/abi.h"
+#include "src/ucx/release/abi.h"
 #include "test/support/fixtures/rig.h"
 
+#include <cstring>
 #include <numeric>
 #include <random>
 
+#if UCXZE_UCX_SINCE(22)
 namespace ucxze::test
 {
 namespace
@@ -60,6 +62,25 @@ TEST_P(scatter_gather, every_block_arrives_before_the_one_completion)
         EXPECT_HOLDS(uct.remote.buffer, blocks.expected);
     }
 }
+
+#if UCXZE_UCX_SINCE(23)
+TEST_P(scatter_gather, so_does_every_block_of_a_get)
+{
+    const rig uct(GetParam(), size_t{300} * 1001);
+    const shuffled_blocks blocks(uct.pinned, uct.remote.at().address, 1001);
+    const std::vector<uct_rkey_t> keys(blocks.buffers.size(), uct.remote.at().key);
+    EXPECT_OK(put(uct, blocks));
+    std::memset(uct.pinned.data(), 0, uct.pinned.size());
+    counted_completion done;
+    done.posted(reinterpret_cast<abi::base_iface*>(uct.iface())
+                    ->internal_ops->ep_get_sgl_zcopy(uct.ep(), blocks.buffers.data(),
+                                                     blocks.lengths.data(), nullptr,
+                                                     blocks.addresses.data(), keys.data(), nullptr,
+                                                     nullptr, keys.size(), &done));
+    EXPECT_OK(uct.wait(done));
+    EXPECT_HOLDS(uct.pinned, uct.pinned.seed());
+}
+#endif
 
 TEST_P(scatter_gather, an_element_may_repeat_at_a_stride)
 {
@@ -138,3 +159,4 @@ TEST(ucp_scatter_gather, thousands_of_blocks_reach_another_process_in_a_few_laun
 
 } // namespace
 } // namespace ucxze::test
+#endif

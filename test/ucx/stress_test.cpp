@@ -119,8 +119,9 @@ private:
                        : ucp_.receive(span, tag));
         case action::active_message:
             if (starts) {
+                const ucp_request_param_t active = active_parameters(span);
                 const ucs_status_t status = ucp_.wait(ucp_am_send_nbx(
-                    ucp_.ep(), active_message_id(), nullptr, 0, span.data, span.size, &params));
+                    ucp_.ep(), active_message_id(), nullptr, 0, span.data, span.size, &active));
                 return receive_control(), status;
             }
             ucp_.progress_until("an active message", [this] { return arrived_ != nullptr; });
@@ -200,6 +201,7 @@ void stress_with(const char* transports)
             }
         });
         take_messages("is staged through the host"); // several virtual mappings on another card
+        take_messages("short of CPU time");
     });
 }
 

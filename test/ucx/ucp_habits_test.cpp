@@ -118,6 +118,7 @@ TEST(ucp_habits, its_error_handler_its_detection_and_its_lane_estimates_can_be_t
 
 TEST(ucp_habits, it_passes_a_handle_for_staging_fragments_and_for_nothing_else)
 {
+    SKIP_BEFORE_UCX(18);
     {
         const copy_spy spy;
         send_to_self(ucp_stack());
@@ -135,6 +136,7 @@ TEST(ucp_habits, it_passes_a_handle_for_staging_fragments_and_for_nothing_else)
 
 TEST(ucp_habits, it_splits_a_message_over_lanes_unless_one_is_several_times_as_fast)
 {
+    SKIP_BEFORE_UCX(21);
     const scoped_variables equal({"UCX_ZE_LOCAL_BW=400GBs", "UCX_ZE_IPC_BW=400GBs"});
     EXPECT_EQ(send_to_self(ucp_stack()), 0U);
     const scoped_variables setting(

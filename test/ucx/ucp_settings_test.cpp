@@ -34,6 +34,7 @@ void between_fresh_ranks(const variable_list& variables, Body body)
 
 TEST(ucp_settings, large_transfers_are_pipelined_without_ze_ipc_and_over_tcp)
 {
+    SKIP_BEFORE_UCX(22);
     for (const char* transports : {"UCX_TLS=sm,self,ze_copy", "UCX_TLS=tcp"}) {
         TRACE(transports);
         between_fresh_ranks({transports}, [](conversation& talk, peer_channel& channel) {
@@ -71,6 +72,7 @@ TEST(ucp_settings, a_small_put_needs_no_rendezvous_and_so_no_answer)
 
 TEST(ucp_settings, a_user_can_still_turn_pipelining_off)
 {
+    SKIP_BEFORE_UCX(22);
     for (const char* setting : {"UCX_RMA_PPLN_ENABLE=n", "TEST_UCP_MODIFY=RMA_PPLN_ENABLE=n"}) {
         between_fresh_ranks({setting, "UCX_TLS=sm,self,ze_copy"}, [](conversation& talk,
                                                                      peer_channel& channel) {

@@ -52,6 +52,7 @@ TEST_P(ucp_pairs, a_process_sends_to_itself)
 // As NIXL's transfers within one agent are.
 TEST(ucp_choice, ze_copy_serves_an_endpoint_to_self_that_handles_errors)
 {
+    SKIP_BEFORE_UCX(19);
     const ucp_stack ucp({.error_mode = UCP_ERR_HANDLING_MODE_PEER});
     const app_buffer source(ze_host, mib);
     const app_buffer destination(ze_device, mib);

@@ -95,4 +95,19 @@ expected_gpu expect_gpu(unsigned ordinal, const std::filesystem::path& drm)
     return {format(is_tile ? "GPU%zu.%u" : "GPU%zu", cards.size() - 1, tile), pci, tile};
 }
 
+ucs_sys_device_t system_device_of(const ucs_sys_bus_id_t& pci, unsigned tile)
+{
+    ucs_sys_device_t found = UCS_SYS_DEVICE_ID_UNKNOWN;
+    [&](const auto* card) {
+        if constexpr (requires {
+                          ucs_topo_find_device_by_bus_id_and_user_value(card, tile, &found);
+                      }) {
+            ucs_topo_find_device_by_bus_id_and_user_value(card, tile, &found);
+        } else {
+            ucs_topo_find_device_by_bus_id(card, &found);
+        }
+    }(&pci);
+    return found;
+}
+
 } // namespace ucxze

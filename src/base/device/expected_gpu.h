@@ -19,4 +19,7 @@ struct expected_gpu {
 // For the tile with that number, by sysfs and by ZE_AFFINITY_MASK as it is now.
 expected_gpu expect_gpu(unsigned ordinal, const std::filesystem::path& drm = "/sys/class/drm");
 
+// Registers it with UCX. Where UCX cannot tell a card's tiles apart, they share one.
+ucs_sys_device_t system_device_of(const ucs_sys_bus_id_t& pci, unsigned tile);
+
 } // namespace ucxze

@@ -1,6 +1,7 @@
 #include "base/device/node.h"
 
 #include "base/device/driver_start.h"
+#include "base/device/expected_gpu.h"
 #include "base/util/log.h"
 
 #include <dlfcn.h>
@@ -270,8 +271,8 @@ void node::name_and_register()
         const unsigned tile = gpu.spans_tiles ? 0 : next_tile[gpu.card]++;
         const bool is_tile = !gpu.spans_tiles && tile_counts[gpu.card] > 1;
         gpu.name = is_tile ? format("GPU%u.%u", gpu.card, tile) : format("GPU%u", gpu.card);
-        if (gpu.pci && ucs_topo_find_device_by_bus_id_and_user_value(&*gpu.pci, tile,
-                                                                     &gpu.sys_device) == UCS_OK) {
+        gpu.sys_device = gpu.pci ? system_device_of(*gpu.pci, tile) : UCS_SYS_DEVICE_ID_UNKNOWN;
+        if (gpu.sys_device != UCS_SYS_DEVICE_ID_UNKNOWN) {
             gpu.numa_node = ucs_topo_sys_device_get_numa_node(gpu.sys_device);
             if (!gpu.spans_tiles) {
                 ucs_topo_sys_device_set_name(gpu.sys_device, gpu.name.c_str(), name_priority);

@@ -212,7 +212,9 @@ void mover::post_piece(piece& part, rows_at to, rows_at from, const route& way, 
                                 static_cast<uint32_t>(to.pitch),
                                 static_cast<uint32_t>(from.pitch)};
     }
-    part.to_allocation = to.kernel_base;
+    // The chunks of a large copy are no burst of small ones, and stay off the compute engine.
+    const bool is_chunk = part.whole->row_bytes == 0 && part.length < part.whole->bytes;
+    part.to_allocation = is_chunk ? nullptr : to.kernel_base;
     part.from_allocation = from.kernel_base;
     part.engine = {way.runs_on, way.engine(), queue};
     part.link = way.link;

@@ -3,11 +3,10 @@
 // and loads the wrappers if the MPI is the one that they were built for.
 //
 // It has the PMPI_ names too, since Fortran and profilers call those.
+#include "base/util/next_definition.h"
 #include "mpi/interposer/announcement.h"
 #include "mpi/interposer/calls.h"
 
-#include <dlfcn.h>
-#include <link.h>
 #include <pthread.h>
 
 #include <climits>
@@ -78,24 +77,9 @@ Dl_info library_of(const void* address)
     return found;
 }
 
-// Python loads an MPI where RTLD_NEXT does not look.
 void* find_mpi()
 {
-    if (dlsym(RTLD_NEXT, "PMPI_Send") != nullptr) {
-        return RTLD_NEXT;
-    }
-    link_map* library = nullptr;
-    dlinfo(dlopen(nullptr, RTLD_LAZY), RTLD_DI_LINKMAP, &library);
-    while ((library = library->l_next) != nullptr) {
-        void* const handle = dlopen(library->l_name, RTLD_LAZY | RTLD_NOLOAD);
-        if (handle != nullptr && dlsym(handle, "PMPI_Get_version") != nullptr) {
-            return handle;
-        }
-        if (handle != nullptr) {
-            dlclose(handle);
-        }
-    }
-    return RTLD_NEXT;
+    return ucxze::scope_with("PMPI_Get_version");
 }
 
 void load_wrappers(void* mpi)

@@ -1,7 +1,6 @@
 #include "mpi/interposer/intercept.h"
 
 #include "base/util/log.h"
-#include "mpi/interposer/device_collectives.h"
 #include "mpi/ompi/library.h"
 
 #include <list>
@@ -43,7 +42,6 @@ void open_gpu_core()
 void close_gpu_core()
 {
     drop_pending_calls();
-    device_collectives::free_scratch();
     delete reference.exchange(nullptr);
 }
 

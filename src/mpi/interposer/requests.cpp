@@ -1,4 +1,5 @@
 // Starting and completing requests, which is when their staged buffers are copied.
+#include "mpi/interposer/device_collectives.h"
 #include "mpi/interposer/intercept.h"
 
 namespace ucxze::mpi
@@ -292,6 +293,7 @@ int finalize()
     auto still_sent = freed_requests::give_up();
     const int result = Call::real();
     still_sent.clear();
+    device_collectives::free_scratch();
     close_gpu_core();
     return result;
 }

@@ -11,6 +11,7 @@
 #include <fstream>
 #include <set>
 #include <span>
+#include <sstream>
 
 namespace ucxze::info
 {
@@ -213,10 +214,12 @@ std::string why_no_gpu()
 // UCX logs this only at level debug. Empty if no folder has a plugin that fails to load.
 std::string loader_error(const std::string& own_folder)
 {
-    const ucs_config_names_array_t& paths = ucs_global_opts.plugin_path;
-    std::vector<std::string> folders(paths.names, paths.names + paths.count);
-    folders.push_back(own_folder);
-    for (const std::string& folder : folders) {
+    char paths[PATH_MAX] = "";
+    ucs_global_opts_get_value("PLUGIN_PATH", paths, sizeof paths);
+    std::string all = paths + (":" + own_folder);
+    std::ranges::replace(all, ',', ':');
+    std::istringstream folders(all);
+    for (std::string folder; std::getline(folders, folder, ':');) {
         const std::string file = folder + "/libuct_ze.so.0";
         if (access(file.c_str(), F_OK) == 0 && dlopen(file.c_str(), RTLD_LAZY) == nullptr) {
             return format("%s cannot be loaded: %s", file.c_str(), dlerror());
@@ -274,9 +277,9 @@ bool survey_ucx(report& findings)
         findings.note(
             severity::failure, "UCX",
             format("UCX did not load the plugin, and so takes GPU memory for host memory. "
-                   "It looks for libuct_ze.so.0 in UCX_PLUGIN_PATH and in %s: install "
-                   "it there, or add its folder to UCX_PLUGIN_PATH; UCX_MODULES must not "
-                   "leave out ze",
+                   "Start programs, this one too, with ucx_ze_run. Without that, only recent "
+                   "releases look for libuct_ze.so.0, in UCX_PLUGIN_PATH and in %s. "
+                   "UCX_MODULES must not leave out ze",
                    modules.c_str()));
     } else if (!is_ours) {
         findings.note(severity::failure, "UCX",

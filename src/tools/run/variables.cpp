@@ -77,9 +77,13 @@ std::vector<variable> variables_for(const path& modules)
                                  modules.string() + "'; install ucx-ze elsewhere");
     }
     std::vector<variable> changed;
-    const auto append = [&](const char* name, const value& present, const path& entry) {
-        if (const std::string entries = present.value_or(""); !lists(entries, entry)) {
-            changed.push_back({name, (entries.empty() ? "" : entries + ":") + entry.string()});
+    const auto append = [&](const char* name, const value& present, const std::vector<path>& ours) {
+        std::string entries = present.value_or("");
+        for (const path& entry : ours) {
+            entries += lists(entries, entry) ? "" : (entries.empty() ? "" : ":") + entry.string();
+        }
+        if (entries != in_environment(name).value_or("")) {
+            changed.push_back({name, entries});
         }
     };
     const auto set_unless = [&](bool is_set, const std::string& name, const char* wanted) {
@@ -88,13 +92,13 @@ std::vector<variable> variables_for(const path& modules)
         }
     };
 
-    append("UCX_PLUGIN_PATH", ucx_setting("UCX_PLUGIN_PATH"), modules);
+    append("UCX_PLUGIN_PATH", ucx_setting("UCX_PLUGIN_PATH"), {modules});
     set_unless(ucx_setting("UCX_SELECT_DISTANCE_MD").has_value(), "UCX_SELECT_DISTANCE_MD",
                "ze_cpy");
     // Last, so that a preloaded profiler sees the application's own arguments.
-    if (const path interposer = modules / "libucx_ze_mpi.so"; exists(interposer)) {
-        append("LD_PRELOAD", in_environment("LD_PRELOAD"), interposer);
-    }
+    std::vector<path> preloaded{modules / "libucx_ze_preload.so", modules / "libucx_ze_mpi.so"};
+    std::erase_if(preloaded, [](const path& library) { return !exists(library); });
+    append("LD_PRELOAD", in_environment("LD_PRELOAD"), preloaded);
 
     // Ours comes first, since Open MPI stops at a folder that is missing. The shorter name would be
     // passed on to PMIx, which then fails to find its own components.

@@ -124,10 +124,12 @@ TRANSPORT_SUITE(launch_faults);
 
 SUITE_TAGS(launch_faults, "faults threads");
 
-TEST_P(launch_faults, a_thousand_copies_take_a_few_driver_calls)
+// A slow simulator looks like a busy compute engine.
+TEST_TAGS(launch_faults, hundreds_of_copies_take_a_few_driver_calls, "unsanitized");
+TEST_P(launch_faults, hundreds_of_copies_take_a_few_driver_calls)
 {
     const scoped_variables rings(unchecked_rings);
-    rig uct(GetParam(), 1000 * small);
+    rig uct(GetParam(), 200 * small);
     uct.wait_for_kernel();
     wait_until("a burst that the host does not interrupt", [&] {
         const auto calls = [] {

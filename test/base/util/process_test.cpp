@@ -1,4 +1,5 @@
 // The process's life: reopening, fork, exit, and other modules beside us.
+#include "src/ucx/release/abi.h"
 #include "test/support/fixtures/conversation.h"
 #include "test/support/fixtures/rig.h"
 
@@ -200,7 +201,9 @@ void send_event(ucm_event_type_t type, const app_buffer& buffer, ucs_memory_type
     event.mem_type.address = buffer.base();
     event.mem_type.size = buffer.size() + 2 * app_buffer::guard;
     event.mem_type.mem_type = claimed;
+#if UCXZE_UCX_SINCE(22)
     event.mem_type.sys_dev = UCS_SYS_DEVICE_ID_UNKNOWN;
+#endif
     reinterpret_cast<void (*)(ucm_event_type_t, ucm_event_t*)>(
         dlsym(RTLD_DEFAULT, "ucm_event_dispatch"))(type, &event);
 }

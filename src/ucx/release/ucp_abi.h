@@ -1,7 +1,7 @@
-// The parts of UCP 1.22 that are not installed, declared as in abi.h.
+// The parts of UCP that are not installed, declared as in abi.h.
 #pragma once
 
-#include <uct/api/uct.h>
+#include "ucx/release/abi.h"
 
 #include <cstddef>
 #include <cstdint>
@@ -16,8 +16,7 @@ struct proto_candidate {
     // Below it, the protocol is taken only if no other can be; from it on, before any without one.
     size_t cfg_thresh;
     unsigned cfg_priority;
-    void* perf;
-    void* flat_perf;
+    alignas(8) std::byte rest[UCXZE_UCX_SINCE(18) ? 16 : 1568];
 };
 
 // struct ucp_proto_probe_ctx
@@ -38,27 +37,28 @@ struct proto_select_param {
 struct proto_init_params {
     void* worker;
     const proto_select_param* select_param;
-    uint16_t ep_cfg_index;
-    uint16_t rkey_cfg_index;
-    const void* ep_config_key;
-    const void* rkey_config_key;
-    unsigned proto_id;
+    std::byte between[UCXZE_UCX_SINCE(18) ? 32 : 40];
     proto_probe_ctx* ctx;
+#if !UCXZE_UCX_SINCE(18)
+    std::byte rest[24];
+#endif
 };
 
-// ucp_proto_common_init_params_t, which we only pass on
+// ucp_proto_common_init_params_t, which we pass on as zeros
 struct proto_common_init_params {
     proto_init_params super;
-    std::byte rest[120];
+    std::byte rest[UCXZE_UCX_SINCE(18) ? 120 : 104];
 };
 
 // The head of struct ucp_proto
 struct proto {
     const char* name;
     const char* desc;
-    unsigned flags;
-    unsigned dt_mask;
-    void (*probe)(const proto_init_params*);
+    uint64_t flags;
+    void (*probe)(const proto_init_params*); // null for some protocols of 1.17
+#if !UCXZE_UCX_SINCE(18)
+    ucs_status_t (*init)(const proto_init_params*); // which have this
+#endif
 };
 
 // ucp_am_handler_t

@@ -1,7 +1,7 @@
-// What ucx_perftest 1.22 shares with its memory modules. UCX installs no header for it.
+// What ucx_perftest shares with its memory modules. UCX installs no header for it.
 #pragma once
 
-#include <uct/api/uct.h>
+#include "ucx/release/abi.h"
 
 #include <cstddef>
 
@@ -14,9 +14,12 @@ struct group_calls {
     unsigned (*own_index)(void* group);
 };
 
+/// The parameters, with which the state of a test begins, have grown by this much.
+constexpr size_t growth = UCXZE_UCX_SINCE(21) ? 56 : UCXZE_UCX_SINCE(20) ? 32 : 0;
+
 /// The beginning of the state of a test.
 struct test_state {
-    std::byte before[184];
+    std::byte before[128 + growth];
     void* group;
     const group_calls* calls;
 };
@@ -31,7 +34,7 @@ struct uct_state {
 
 /// The least offset of uct_state in the state of a test. A UCX with assertions has a larger lock
 /// ahead of it, but by less than the size of one buffer.
-constexpr size_t uct_state_offset = 17464;
+constexpr size_t uct_state_offset = 17408 + growth;
 
 /// The state that holds `buffer`, which is one of its two.
 inline const uct_state& uct_state_of(const test_state* test, const uct_allocated_memory_t* buffer)
@@ -42,6 +45,15 @@ inline const uct_state& uct_state_of(const test_state* test, const uct_allocated
     size_t offset =
         is_send ? offsetof(uct_state, send_buffer) : offsetof(uct_state, receive_buffer);
     return *reinterpret_cast<const uct_state*>(member - offset);
+}
+
+inline uct_allocated_memory_t on_no_device()
+{
+    uct_allocated_memory_t made{};
+#if UCXZE_UCX_SINCE(19)
+    made.sys_device = UCS_SYS_DEVICE_ID_UNKNOWN;
+#endif
+    return made;
 }
 
 /// One memory type's calls. UCP tests allocate through UCP and use only `copy` and `fill`.
