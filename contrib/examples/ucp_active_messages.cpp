@@ -37,7 +37,11 @@ int main()
         char* buffer = device.upload(pair.rank() == 0 ? message : std::vector<char>(size));
         pair.barrier();
         if (pair.rank() == 0) {
-            pair.wait(ucp_am_send_nbx(pair.ep, message_id, nullptr, 0, buffer, size, &defaults));
+            // Before 1.22, UCP crashes on a kept eager message of several fragments.
+            ucp_request_param_t sending{};
+            sending.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
+            sending.flags = size > 4096 ? UCP_AM_SEND_FLAG_RNDV : 0;
+            pair.wait(ucp_am_send_nbx(pair.ep, message_id, nullptr, 0, buffer, size, &sending));
             continue;
         }
         while (arrived == nullptr) {

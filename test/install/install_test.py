@@ -129,6 +129,7 @@ class Install(Installation):
             {f"lib/ucx/{module}.so{end}" for module in MODULES for end in ("", ".0", ".0.0.0")}
             | {"lib/ucx/" + core.name for core in (BUILD / "src/.libs").glob("*_core-*.so")}
             | {"lib/ucx/" + part.name for part in (BUILD / "src/.libs").glob("libucx_ze_mpi*.so")}
+            | {"lib/ucx/libucx_ze_preload.so"}
             | {f"lib/{folder}/{name}" for folder in ("ucx", "openmpi") for name in COMPONENTS},
         )
         for name in files_in(prefix) - {"share/ucx-ze/ucx.conf"}:
