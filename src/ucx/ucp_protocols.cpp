@@ -30,10 +30,26 @@ bool handles_peer_errors(const abi::proto_init_params* params)
     return suits_endpoint(&without_error_handling) == 0;
 }
 
+bool is_shared_by_threads(const abi::proto_init_params* params)
+{
+    static const auto query =
+        reinterpret_cast<decltype(&ucp_worker_query)>(ucx_library::symbol("ucp_worker_query"));
+    ucp_worker_attr_t attributes{};
+    attributes.field_mask = UCP_WORKER_ATTR_FIELD_THREAD_MODE;
+    query(static_cast<ucp_worker_h>(params->worker), &attributes);
+    return attributes.thread_mode == UCS_THREAD_MODE_MULTI;
+}
+
 // UCP would take a rendezvous for a put or get of any size, although a few messages are quicker,
 // and for a large one even where a transport can do it with no help from the peer.
 void rank_rendezvous(probe ucps, const abi::proto_init_params* params)
 {
+    // A flush only counts completions, so an operation that follows it can end it ahead of a
+    // rendezvous. Other threads post such operations, and so does NIXL, which handles errors.
+    // There, UCP also counts a get from a failed peer as ended twice.
+    if (is_shared_by_threads(params) || handles_peer_errors(params)) {
+        return;
+    }
     constexpr size_t worth_a_rendezvous = 16 << 10;
     const unsigned earlier = params->ctx->length;
     ucps(params);
@@ -47,15 +63,6 @@ void rank_rendezvous(probe ucps, const abi::proto_init_params* params)
         } else if (added.cfg_thresh == UCS_MEMUNITS_AUTO) {
             added.cfg_thresh = worth_a_rendezvous;
         }
-    }
-}
-
-// When the peer fails, UCP counts such a get as ended twice, and no flush of the worker is right
-// again.
-void rank_rendezvous_get(probe ucps, const abi::proto_init_params* params)
-{
-    if (!handles_peer_errors(params)) {
-        rank_rendezvous(ucps, params);
     }
 }
 
@@ -133,7 +140,7 @@ void take_over()
     avoid_staged_receives_with_peer_errors();
 #endif
     wrap_probe<rank_rendezvous>("ucp_put_rndv_proto");
-    wrap_probe<rank_rendezvous_get>("ucp_get_rndv_proto");
+    wrap_probe<rank_rendezvous, 1>("ucp_get_rndv_proto");
     wrap_probe<rank_eager_fragments>("ucp_eager_bcopy_multi_proto");
     wrap_probe<rank_eager_fragments, 1>("ucp_eager_sync_bcopy_multi_proto");
     wrap_probe<rank_eager_fragments, 2>("ucp_eager_zcopy_multi_proto");

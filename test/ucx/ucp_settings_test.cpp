@@ -70,6 +70,39 @@ TEST(ucp_settings, a_small_put_needs_no_rendezvous_and_so_no_answer)
     });
 }
 
+TEST(ucp_settings, a_later_put_does_not_end_a_flush_where_threads_or_errors_are_handled)
+{
+    const scoped_variables setting({"UCX_TLS=tcp"});
+    for (const ucp_options options : {ucp_options{.thread_mode = UCS_THREAD_MODE_MULTI},
+                                      ucp_options{.error_mode = UCP_ERR_HANDLING_MODE_PEER}}) {
+        on_two_ranks([options](peer_channel& channel, int rank) {
+            const ucp_stack ucp(channel, options);
+            const app_buffer buffer(ze_device, 64 * kib);
+            const app_buffer word(pageable, 8);
+            const uint64_t seed = channel.exchange(buffer.seed());
+            const ucp_window first(ucp, channel, rank, buffer);
+            const ucp_window second(ucp, channel, rank, word);
+            EXPECT_OK(second.transfer(rma_op::put, word)); // ends the wire-up
+            if (rank == 0) {
+                const ucp_request_param_t none{};
+                ucs_status_ptr_t put = ucp.post(rma_op::put, buffer, first.address(), first.key());
+                ucs_status_ptr_t flush = ucp_ep_flush_nbx(ucp.ep(), &none);
+                ucs_status_ptr_t later =
+                    ucp.post(rma_op::put, word, second.address(), second.key());
+                EXPECT_OK(ucp.wait(flush));
+                channel.send(true);
+                ::usleep(20'000); // with no progress, so that nothing more arrives
+                EXPECT_OK(ucp.wait_all({put, later}));
+                EXPECT_OK(ucp.flush());
+            } else {
+                channel.receive<bool>();
+                EXPECT_HOLDS(buffer, seed);
+            }
+            channel.barrier();
+        });
+    }
+}
+
 TEST(ucp_settings, a_user_can_still_turn_pipelining_off)
 {
     SKIP_BEFORE_UCX(22);
