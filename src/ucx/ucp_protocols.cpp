@@ -40,8 +40,8 @@ bool is_shared_by_threads(const abi::proto_init_params* params)
     return attributes.thread_mode == UCS_THREAD_MODE_MULTI;
 }
 
-// UCP would take a rendezvous for a put or get of any size, although a few messages are quicker,
-// and for a large one even where a transport can do it with no help from the peer.
+// Under RMA_PPLN_ENABLE, UCP would take a rendezvous for a put or get of any size, although a few
+// messages are quicker, and for a large one even where a transport needs no help from the peer.
 void rank_rendezvous(probe ucps, const abi::proto_init_params* params)
 {
     // A flush only counts completions, so an operation that follows it can end it ahead of a

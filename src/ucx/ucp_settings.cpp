@@ -16,8 +16,6 @@ namespace ucxze::ucp_settings
 namespace
 {
 
-// Without it, a put or get that no transport can do in one copy goes in 8 KiB messages.
-constexpr const char* pipelining = "RMA_PPLN_ENABLE";
 // Any yes-or-no setting that every release has.
 constexpr const char* trigger = "FLUSH_WORKER_EPS";
 
@@ -47,9 +45,7 @@ struct state {
     ucs_config_field_t* table = nullptr;
     std::string (*copy_device)() = nullptr;
     size_t trigger_offset = 0;
-    int wants_pipelining = 1;
     std::mutex mutex;
-    std::set<const void*> read_since_load; // where that value already has our default
     std::set<std::string> warnings;
     std::list<driver_start::listener> warn_at_start;
 
@@ -144,23 +140,6 @@ void admit_transports(void* config)
     }
 }
 
-int on_read(const char* text, void* value, const void* arg) noexcept
-{
-    const std::lock_guard lock(state::get().mutex);
-    state::get().read_since_load.insert(value);
-    return ucs_config_sscanf_bool(text, value, arg);
-}
-
-ucs_status_t on_copy_of_pipelining(const void* source, void* copy, const void* /*arg*/) noexcept
-{
-    state& self = state::get();
-    const std::lock_guard lock(self.mutex);
-    *static_cast<int*>(copy) = self.read_since_load.contains(source)
-                                   ? *static_cast<const int*>(source)
-                                   : self.wants_pipelining;
-    return UCS_OK;
-}
-
 // Only ucp_init copies this value, and it looks at the lists afterwards.
 ucs_status_t on_copy_of_trigger(const void* source, void* copy, const void* /*arg*/) noexcept
 {
@@ -172,16 +151,6 @@ ucs_status_t on_copy_of_trigger(const void* source, void* copy, const void* /*ar
         admit_transports(const_cast<char*>(static_cast<const char*>(source)) - self.trigger_offset);
         return UCS_OK;
     });
-}
-
-// As the environment and ucx.conf have it, with our default.
-int read_pipelining()
-{
-    ucs_config_field_t fields[] = {{pipelining, "y", "", 0, UCS_CONFIG_TYPE_BOOL}, {}};
-    ucs_config_global_list_entry_t table{"", "", fields, sizeof(int), {}, 0};
-    int value = 1;
-    ucs_config_parser_fill_opts(&value, &table, UCS_DEFAULT_ENV_PREFIX, 1);
-    return value;
 }
 
 } // namespace
@@ -201,12 +170,6 @@ void take_over(std::string (*copy_device)())
         const located_field copied = find_field(entry->table, trigger);
         self.trigger_offset = copied.offset;
         copied.field->parser.clone = on_copy_of_trigger;
-        if (ucs_config_field_t* const field = find_field(entry->table, pipelining).field) {
-            self.wants_pipelining = read_pipelining();
-            field->dfl_value = "y";
-            field->parser.read = on_read;
-            field->parser.clone = on_copy_of_pipelining;
-        }
     }
 }
 

@@ -8,6 +8,7 @@ namespace
 {
 
 constexpr size_t large = 4 * mib;
+constexpr const char* pipelining = "UCX_RMA_PPLN_ENABLE=y"; // for puts and gets
 
 /// The most copies to or from a GPU that either rank makes for one transfer.
 uint64_t copies_for(conversation& talk, peer_channel& channel, operation how, kind_pair pair,
@@ -37,24 +38,26 @@ TEST(ucp_settings, large_transfers_are_pipelined_without_ze_ipc_and_over_tcp)
     SKIP_BEFORE_UCX(22);
     for (const char* transports : {"UCX_TLS=sm,self,ze_copy", "UCX_TLS=tcp"}) {
         TRACE(transports);
-        between_fresh_ranks({transports}, [](conversation& talk, peer_channel& channel) {
-            for (const operation how : all_operations) {
-                for (const kind_pair pair : {kind_pair{ze_device, ze_device},
-                                             {ze_device, pageable},
-                                             {pageable, ze_device},
-                                             {ze_device, ze_host},
-                                             {ze_host, ze_device}}) {
-                    EXPECT_LE(copies_for(talk, channel, how, pair, large), large / (256 * kib))
-                        << operation_names[size_t(how)] << " " << pair;
+        between_fresh_ranks(
+            {transports, pipelining}, [](conversation& talk, peer_channel& channel) {
+                for (const operation how : all_operations) {
+                    for (const kind_pair pair : {kind_pair{ze_device, ze_device},
+                                                 {ze_device, pageable},
+                                                 {pageable, ze_device},
+                                                 {ze_device, ze_host},
+                                                 {ze_host, ze_device}}) {
+                        EXPECT_LE(copies_for(talk, channel, how, pair, large), large / (256 * kib))
+                            << operation_names[size_t(how)] << " " << pair;
+                    }
                 }
-            }
-        });
+            });
     }
 }
 
 TEST(ucp_settings, a_small_put_needs_no_rendezvous_and_so_no_answer)
 {
-    const scoped_variables setting({"UCX_TLS=sm,self,ze_copy"});
+    SKIP_BEFORE_UCX(22);
+    const scoped_variables setting({"UCX_TLS=sm,self,ze_copy", pipelining});
     on_two_ranks([](peer_channel& channel, int rank) {
         const ucp_stack ucp(channel);
         const app_buffer buffer(ze_device, 4 * kib);
@@ -70,48 +73,52 @@ TEST(ucp_settings, a_small_put_needs_no_rendezvous_and_so_no_answer)
     });
 }
 
-TEST(ucp_settings, a_later_put_does_not_end_a_flush_where_threads_or_errors_are_handled)
+void check_that_a_later_put_ends_no_flush(const ucp_options& options)
 {
-    const scoped_variables setting({"UCX_TLS=tcp"});
-    for (const ucp_options options : {ucp_options{.thread_mode = UCS_THREAD_MODE_MULTI},
-                                      ucp_options{.error_mode = UCP_ERR_HANDLING_MODE_PEER}}) {
-        on_two_ranks([options](peer_channel& channel, int rank) {
-            const ucp_stack ucp(channel, options);
-            const app_buffer buffer(ze_device, 64 * kib);
-            const app_buffer word(pageable, 8);
-            const uint64_t seed = channel.exchange(buffer.seed());
-            const ucp_window first(ucp, channel, rank, buffer);
-            const ucp_window second(ucp, channel, rank, word);
-            EXPECT_OK(second.transfer(rma_op::put, word)); // ends the wire-up
-            if (rank == 0) {
-                const ucp_request_param_t none{};
-                ucs_status_ptr_t put = ucp.post(rma_op::put, buffer, first.address(), first.key());
-                ucs_status_ptr_t flush = ucp_ep_flush_nbx(ucp.ep(), &none);
-                ucs_status_ptr_t later =
-                    ucp.post(rma_op::put, word, second.address(), second.key());
-                EXPECT_OK(ucp.wait(flush));
-                channel.send(true);
-                ::usleep(20'000); // with no progress, so that nothing more arrives
-                EXPECT_OK(ucp.wait_all({put, later}));
-                EXPECT_OK(ucp.flush());
-            } else {
-                channel.receive<bool>();
-                EXPECT_HOLDS(buffer, seed);
+    on_two_ranks([options](peer_channel& channel, int rank) {
+        const ucp_stack ucp(channel, options);
+        const app_buffer buffer(ze_device, 4 * mib);
+        const app_buffer word(ze_device, 8);
+        const uint64_t seed = channel.exchange(buffer.seed());
+        const ucp_window first(ucp, channel, rank, buffer);
+        const ucp_window second(ucp, channel, rank, word);
+        EXPECT_OK(second.transfer(rma_op::put, word)); // ends the wire-up
+        if (rank == 0) {
+            const ucp_request_param_t none{};
+            std::vector puts{ucp.post(rma_op::put, buffer, first.address(), first.key())};
+            ucs_status_ptr_t flush = ucp_ep_flush_nbx(ucp.ep(), &none);
+            while (UCS_PTR_IS_PTR(flush) && ucp_request_check_status(flush) == UCS_INPROGRESS &&
+                   puts.size() < 1000) {
+                puts.push_back(ucp.post(rma_op::put, word, second.address(), second.key()));
+                ucp_worker_progress(ucp.worker());
+                ::usleep(100);
             }
-            channel.barrier();
-        });
-    }
+            EXPECT_OK(ucp.wait(flush));
+            channel.send(true);
+            ::usleep(20'000); // with no progress, so that nothing more arrives
+            EXPECT_OK(ucp.wait_all(puts));
+            EXPECT_OK(ucp.flush());
+        } else {
+            channel.receive<bool>();
+            EXPECT_HOLDS(buffer, seed);
+        }
+        channel.barrier();
+    });
 }
 
-TEST(ucp_settings, a_user_can_still_turn_pipelining_off)
+// MPI_Rput is a put and a flush, so a program posts such operations without knowing.
+TEST(ucp_settings, a_later_put_does_not_end_a_flush)
+{
+    const scoped_variables setting({"UCX_TLS=tcp"});
+    check_that_a_later_put_ends_no_flush({});
+}
+
+TEST(ucp_settings, nor_with_pipelining_where_threads_or_errors_are_handled)
 {
     SKIP_BEFORE_UCX(22);
-    for (const char* setting : {"UCX_RMA_PPLN_ENABLE=n", "TEST_UCP_MODIFY=RMA_PPLN_ENABLE=n"}) {
-        between_fresh_ranks({setting, "UCX_TLS=sm,self,ze_copy"}, [](conversation& talk,
-                                                                     peer_channel& channel) {
-            EXPECT_GT(copies_for(talk, channel, operation::put, {ze_device, ze_device}, mib), 100U);
-        });
-    }
+    const scoped_variables setting({"UCX_TLS=tcp", pipelining});
+    check_that_a_later_put_ends_no_flush({.thread_mode = UCS_THREAD_MODE_MULTI});
+    check_that_a_later_put_ends_no_flush({.error_mode = UCP_ERR_HANDLING_MODE_PEER});
 }
 
 TEST(ucp_settings, a_list_that_leaves_us_out_is_extended)
