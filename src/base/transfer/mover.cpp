@@ -175,8 +175,8 @@ bool mover::reach_other_card(transfer& job, route_facts& facts, rows_at& from, r
             facts.why_no_reach = "the buffer on the other card could not be imported";
             return true;
         }
-        (source_is_far ? from : to) = {near.translate(far.memory, far.address), far.pitch,
-                                       near.object->base};
+        (source_is_far ? from : to) =
+            rows_at{near.translate(far.memory, far.address), far.pitch, near.object->base};
         far.keep = std::move(near.object);
     }
     facts.peers_reach = true;
