@@ -6,6 +6,7 @@
 #include "mpi/interposer/kernel_operation.h"
 #include "mpi/interposer/node_comm.h"
 #include "mpi/interposer/peers.h"
+#include "mpi/interposer/type_contents.h"
 
 #include <list>
 
@@ -423,7 +424,7 @@ std::optional<int> exchange(const exchange_call& call, bool is_same_block)
     constexpr MPI_Count smallest_block = 256 << 10;
     MPI_Count size = 0;
     if (call.type == MPI_DATATYPE_NULL || call.type == MPI_Datatype{} ||
-        PMPI_Type_size_x(call.type, &size) != MPI_SUCCESS || call.count * size < smallest_block) {
+        type_size(call.type, &size) != MPI_SUCCESS || call.count * size < smallest_block) {
         return std::nullopt;
     }
     return if_all_agree(call.name, call.comm, [&] {

@@ -9,11 +9,9 @@ namespace
 
 #if MPI_VERSION >= 4
 using length = MPI_Count;
-constexpr auto type_size = PMPI_Type_size_c;
 constexpr auto get_elements = PMPI_Get_elements_c;
 #else
 using length = int;
-constexpr auto type_size = PMPI_Type_size_x;
 constexpr auto get_elements = PMPI_Get_elements_x;
 #endif
 

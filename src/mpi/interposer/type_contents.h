@@ -10,6 +10,13 @@
 namespace ucxze::mpi
 {
 
+// MPI 4.1 deprecates the older name.
+#if MPI_VERSION >= 4
+inline constexpr auto type_size = PMPI_Type_size_c;
+#else
+inline constexpr auto type_size = PMPI_Type_size_x;
+#endif
+
 // Throws unless an MPI function has succeeded.
 void check_mpi(int result);
 
