@@ -34,7 +34,9 @@ test_ze_tests_SOURCES = \
     test/ipc/bounds_test.cpp \
     test/ipc/containers_test.cpp \
     test/ipc/drivers_test.cpp \
+    test/ipc/invalidation_test.cpp \
     test/ipc/peers_test.cpp \
+    test/ipc/stalled_put.h \
     test/ipc/relay_test.cpp \
     test/ipc/transfer_test.cpp \
     test/support/support_test.cpp \

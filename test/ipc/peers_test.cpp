@@ -1,13 +1,12 @@
-// Peers that die or are paused, copies that never end, and keys that are invalidated.
+// Peers that die or are paused, and copies that never end.
+#include "test/ipc/stalled_put.h"
 #include "test/support/fixtures/rig.h"
 #include "test/support/fixtures/two_cards.h"
 
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <csignal>
-#include <future>
 #include <random>
 #include <thread>
 
@@ -17,7 +16,6 @@ namespace
 {
 
 using ipc_peers = two_cards;
-using key_threads = two_cards;
 
 constexpr ucp_options with_peer_errors{.error_mode = UCP_ERR_HANDLING_MODE_PEER};
 
@@ -195,75 +193,6 @@ TEST_F(ipc_peers, transfers_from_a_paused_one_complete_when_it_resumes)
     expect_logged_once("paused", "when it runs again");
 }
 
-/// Leaves a put of the importer's under way, on an engine that has stalled. Returns its seed.
-uint64_t start_stalled_put(remote_site& importer, const offer& target)
-{
-    return importer.call([=](site& there) {
-        const offer source = there.share({first_card, target.size});
-        const remote_start start = there.hold(target);
-        simulator()->hold_copies();
-        EXPECT_EQ(there.uct.post(rma_op::put, there.buffer(source), start, nullptr),
-                  UCS_INPROGRESS);
-        return source.seed;
-    });
-}
-
-void expect_invalidation_to_wait_for(site& owner, const offer& shared,
-                                     const std::function<void()>& event)
-{
-    auto invalidation = std::async(std::launch::async, [&] { owner.invalidate(shared); });
-    EXPECT_EQ(invalidation.wait_for(150ms), std::future_status::timeout);
-    event();
-    invalidation.get();
-}
-
-TEST_F(ipc_peers, invalidation_waits_for_a_copy_under_way_and_then_the_key_is_dead)
-{
-    site here;
-    remote_site importer;
-    const offer shared = here.share({first_card, unpooled});
-    const uint64_t seed = start_stalled_put(importer, shared);
-    expect_invalidation_to_wait_for(
-        here, shared, [&] { importer.call([](site&) { simulator()->release_copies(); }); });
-    EXPECT_HOLDS(here.buffer(shared), seed);
-
-    // A second key brings the memory back into the importer's cache.
-    offer second = here.share(here.buffer(shared));
-    second.seed = seed;
-    importer.call([=](site& there) {
-        EXPECT_EQ(there.fetch(second), "copy");
-        EXPECT_EQ(there.uct.transfer(rma_op::put, app_buffer(ze_host, 64), there.hold(shared)),
-                  UCS_ERR_INVALID_ADDR);
-        EXPECT_EQ(there.try_unpack(shared), UCS_ERR_UNREACHABLE);
-        EXPECT_EQ(take_messages("no longer registered").size(), 2U);
-    });
-    EXPECT_HOLDS(here.buffer(shared), seed);
-}
-
-TEST_F(ipc_peers, invalidation_cuts_off_a_paused_importer_whose_other_keys_then_still_work)
-{
-    SKIP_BEFORE_UCX(19);
-    site here;
-    remote_site importer;
-    const offer kept = here.share({first_card, unpooled});
-    importer.call([=](site& there) { there.hold(kept); });
-    expect_within(1s, [&] {
-        const offer shared = here.share({first_card, unpooled});
-        importer.call([=](site& there) { there.hold(shared); });
-        importer.peer.process().pause();
-        const duration delay = time_of([&] { here.invalidate(shared); });
-        importer.peer.process().resume();
-        importer.call([=](site& there) {
-            EXPECT_EQ(there.uct.transfer(rma_op::put, app_buffer(ze_host, 64), there.hold(shared)),
-                      UCS_ERR_INVALID_ADDR);
-            take_messages("no longer registered");
-            EXPECT_EQ(there.fetch(kept), "copy");
-        });
-        EXPECT_HOLDS(here.buffer(shared), shared.seed);
-        return delay;
-    });
-}
-
 /// The peer is paused in the middle of its copy, and our buffer is put to another use.
 duration force_close_on_a_paused_peer(bool peer_writes)
 {
@@ -417,52 +346,6 @@ TEST_F(ipc_peers, a_card_that_is_full_during_the_first_message_gets_ze_ipc_later
             return talk.move(operation::tag, buffer).by_ipc == buffer.size();
         });
         take_messages("OUT_OF_DEVICE_MEMORY");
-    });
-}
-
-TEST_F(ipc_peers, a_transfer_whose_lease_was_revoked_waits_for_a_paused_one_and_no_call_does)
-{
-    site_pair pair;
-    const offer remote = pair.owner.share(first_card, unpooled);
-    const remote_start start = pair.here.hold(remote);
-    pair.owner.call([remote](site& there) { there.invalidate(there.share(there.buffer(remote))); });
-    pair.owner.peer.process().pause();
-    const app_buffer local(ze_host, remote.size);
-    counted_completion get;
-    get.posted(pair.here.uct.post(rma_op::get, local, start, &get));
-    std::this_thread::sleep_for(1s); // past the first attempt
-    pair.here.uct.progress_a_while();
-    EXPECT_FALSE(get.done());
-    pair.owner.peer.process().resume();
-    EXPECT_OK(pair.here.uct.wait(get));
-    EXPECT_HOLDS(local, remote.seed);
-}
-
-SUITE_TAGS(key_threads, "own_machine threads");
-
-TEST_F(key_threads, a_key_keeps_working_while_others_to_its_memory_are_invalidated)
-{
-    site_pair pair;
-    const offer lasting = pair.owner.share(first_card, 20 * kib);
-    const remote_start start = pair.here.hold(lasting);
-    std::atomic<bool> is_over{false};
-    in_threads(3, [&](int index) {
-        if (index == 0) {
-            const owned<void*> ending(&is_over, [&](void*) { is_over = true; });
-            for (int round = 0; round < 200; ++round) {
-                pair.owner.call(
-                    [=](site& there) { there.invalidate(there.share(there.buffer(lasting))); });
-            }
-            return;
-        }
-        const uct_stack uct(transport_id::ze_ipc);
-        do {
-            const app_buffer local(ze_host, lasting.size);
-            const remote_key own = uct.unpack(lasting.packed());
-            ASSERT_OK(uct.transfer(rma_op::get, local,
-                                   index == 1 ? start : remote_start(start.address, own.get())));
-            ASSERT_HOLDS(local, lasting.seed);
-        } while (!is_over);
     });
 }
 
